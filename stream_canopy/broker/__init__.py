@@ -1,0 +1,1 @@
+"""Kafka: one small protocol and two thin clients."""

@@ -1,0 +1,104 @@
+"""The little that a worker needs of Kafka."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from stream_canopy.errors import Unavailable
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Interrupted(Unavailable):
+    """A publish failed or its outcome is unknown. The worker takes its partitions again."""
+
+
+@dataclass(slots=True)
+class Run:
+    """Consecutive messages of one input partition, column by column."""
+
+    partition: int
+    offsets: list[int]
+    keys: list[bytes | None]
+    values: list[bytes | None]
+    timestamps: list[int]  # milliseconds; negative where the message has none
+    headers: list[Headers | None] | None = None  # fetched only with `input.schema_registry`
+
+
+@dataclass(slots=True)
+class Outgoing:
+    """Messages for one topic, column by column."""
+
+    topic: str
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    headers: Sequence[Headers] | None = None
+
+
+class Position(NamedTuple):
+    offset: int  # the next one to read
+    stamp: str
+
+
+class Span(NamedTuple):
+    first: int
+    end: int  # the last stable offset: where a read_committed consumer stops
+
+
+class OutOfRange(Exception):
+    """The partition no longer holds the offset that was sought."""
+
+    def __init__(self, partition: int) -> None:
+        super().__init__(partition)
+        self.partition = partition
+
+
+class Broker(Protocol):
+    """One member of the consumer group, with its producer. Any call may raise Unavailable."""
+
+    def prepare(self) -> None:
+        """Checks the input topic, creates missing output topics, and joins the group."""
+
+    def poll(self, limit: int, timeout: float) -> list[Run]:
+        """Up to `limit` messages. Waits up to `timeout` for the first one and never to fill the batch.
+
+        Gives nothing from a rebalance until the next `seek`. Raises OutOfRange.
+        """
+
+    def rebalanced(self) -> bool:
+        """Whether the assignment was changed or lost since the last `take`."""
+
+    def take(self) -> list[int]:
+        """The partitions owned now. Saves the group metadata that `publish` uses until the next take.
+
+        Also aborts a transaction that was left open, and replaces a producer that cannot go on.
+        """
+
+    def committed(self, partitions: Sequence[int]) -> dict[int, Position]:
+        """The group's offsets, after waiting out pending transactions. Partitions with none are left out."""
+
+    def spans(self, partitions: Sequence[int]) -> dict[int, Span]: ...
+
+    def partitions(self) -> list[int]:
+        """Every partition of the input topic."""
+
+    def topic_id(self) -> str | None:
+        """The input topic's id, fresh from the broker; None where it does not tell."""
+
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        """Reads on from these offsets, dropping anything fetched ahead."""
+
+    def positions(self) -> dict[int, int]:
+        """The next offset to read in each owned partition, past markers and aborted messages."""
+
+    def publish(self, outgoing: Sequence[Outgoing], positions: Mapping[int, Position]) -> None:
+        """Starts to send the messages and commit the positions, in one transaction. See `confirm`."""
+
+    def confirm(self) -> None:
+        """Returns once the last `publish` has succeeded; raises Interrupted if that is not certain.
+
+        The worker may poll and decode in between.
+        """
+
+    def close(self) -> None:
+        """Leaves the group at once."""

@@ -1,0 +1,50 @@
+"""What a refinement takes and what it gives."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from stream_canopy.canopy.centers import Centers
+from stream_canopy.spaces.base import Floats, Neighbours, Values
+
+# A message of the clusters topic: cluster, event, version, size, center, canopies, examples; `merged_from`,
+# `merged_into`, `split_from` or `split_into` where they apply; and what `Space.describe` adds.
+# An example is {"id": ..., "value": ...}; long vectors leave the value out.
+ClusterEvent = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Sample:
+    """The records that a refinement sees."""
+
+    ids: list[str]
+    values: Values
+    weights: Floats  # how many records each stands for
+
+
+class Labeller(Protocol):
+    """Gives records their clusters between refinements."""
+
+    def label(self, centers: Centers, values: Values, joined: Neighbours) -> list[str | None]:
+        """Each record's cluster, or None if none of its canopies has one. On the daemon's hot path."""
+
+    def shares(self, centers: Centers, values: Values, joined: Neighbours) -> list[dict[str, float]]:
+        """Each record's soft memberships, largest first. They sum to 1 unless no cluster covers it."""
+
+    def pack(self) -> bytes:
+        """For Redis. Canopies are named by id, since slots differ from one worker to the next."""
+
+
+@dataclass(slots=True)
+class Report:
+    distances: int = 0  # expensive distances taken
+    unrestricted: int = 0  # those the same work takes with no canopies
+    notes: list[str] = field(default_factory=list)  # such as a number of clusters that could not be met
+
+
+@dataclass(slots=True)
+class Refinement:
+    clusters: dict[str, ClusterEvent]  # every live cluster's latest event
+    events: list[ClusterEvent]  # what changed, in the order to publish
+    merged: dict[str, str]  # id that was merged away -> the live one
+    labeller: Labeller
+    report: Report
