@@ -1,38 +1,14 @@
 """The little that a worker needs of Kafka."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from stream_canopy.errors import Unavailable
-
-Headers = Sequence[tuple[str, bytes | None]]
+from stream_canopy.formats.wire import Outgoing, Run
 
 
 class Interrupted(Unavailable):
     """A publish failed or its outcome is unknown. The worker takes its partitions again."""
-
-
-@dataclass(slots=True)
-class Run:
-    """Consecutive messages of one input partition, column by column."""
-
-    partition: int
-    offsets: list[int]
-    keys: list[bytes | None]
-    values: list[bytes | None]
-    timestamps: list[int]  # milliseconds; negative where the message has none
-    headers: list[Headers | None] | None = None  # fetched only with `input.schema_registry`
-
-
-@dataclass(slots=True)
-class Outgoing:
-    """Messages for one topic, column by column."""
-
-    topic: str
-    keys: Sequence[bytes | None]
-    values: Sequence[bytes | None]
-    headers: Sequence[Headers] | None = None
 
 
 class Position(NamedTuple):

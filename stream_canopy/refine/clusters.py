@@ -1,10 +1,11 @@
 """What a refinement takes and what it gives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from stream_canopy.canopy.centers import Centers
-from stream_canopy.spaces.base import Floats, Neighbours, Values
+from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
 # A message of the clusters topic: cluster, event, version, size, center, canopies, examples; `merged_from`,
 # `merged_into`, `split_from` or `split_into` where they apply; and what `Space.describe` adds.
@@ -39,6 +40,15 @@ class Report:
     distances: int = 0  # expensive distances taken
     unrestricted: int = 0  # those the same work takes with no canopies
     notes: list[str] = field(default_factory=list)  # such as a number of clusters that could not be met
+
+
+@dataclass(slots=True)
+class Partition:
+    """What a method makes of a sample, before its parts have ids."""
+
+    labels: Ints  # each record's part: 0, 1, 2... with none empty
+    labeller: Callable[[list[str]], Labeller]  # takes the id of each part
+    report: Report
 
 
 @dataclass(slots=True)

@@ -1,0 +1,1 @@
+"""Benchmarks, with the peers side by side. Run `python -m benchmarks --help`."""

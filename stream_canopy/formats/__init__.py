@@ -1,0 +1,1 @@
+"""Messages and files to batches, and results back to messages."""

@@ -1,0 +1,1 @@
+"""The worker loop, the refiner, monitoring and the embedded servers."""
