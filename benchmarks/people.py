@@ -1,7 +1,7 @@
 """Messy records of invented people, with the person behind each one.
 
-Names are built from syllables and drawn with Zipf-like frequencies: the commonest given name covers about 2% of
-people and the commonest surname about 1%. Some people share a home and a surname, which makes hard non-matches.
+Names are built from syllables and drawn with Zipf-like frequencies: the commonest given name covers about 2%
+of people and the commonest surname about 1%. Relatives, who share a home and a surname, are near misses.
 """
 
 from collections.abc import Iterator
