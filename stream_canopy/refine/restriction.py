@@ -1,0 +1,68 @@
+"""The canopy restriction: the expensive distance is taken only between things that share a canopy."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from stream_canopy.spaces.base import Ints, Neighbours
+
+
+class Lists(NamedTuple):
+    """A list of numbers for each row: row i is `items[starts[i]:starts[i + 1]]`."""
+
+    starts: Ints
+    items: Ints
+
+    @classmethod
+    def of(cls, rows: Ints, items: Ints, count: int) -> "Lists":
+        """Puts `items[i]` in row `rows[i]` of `count` rows, keeping their order."""
+        starts = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=count))])
+        return cls(starts, items[np.argsort(rows, kind="stable")])
+
+    def rows(self) -> Ints:
+        """The row of each item."""
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+
+def occupants(placed: Neighbours) -> Lists:
+    """For each slot, the rows of `placed` that lie in its canopy, ascending."""
+    return Lists.of(placed.slots, Lists(placed.starts, placed.slots).rows(), 0)
+
+
+def reach(starts: Ints, slots: Ints, inside: Lists) -> Lists:
+    """For each row of slots, everything `inside` those canopies, once, starting with the first canopy's.
+
+    `starts` may be a slice of a longer array, to bound memory. A slot that `inside` lacks is empty.
+    """
+    return Lists(*_union(starts, slots, *inside, int(inside.items.max(initial=-1)) + 1))
+
+
+def sharing(left: Neighbours, right: Neighbours) -> Lists:
+    """For each row of `left`, the rows of `right` that share a canopy with it."""
+    return reach(left.starts, left.slots, occupants(right))
+
+
+@njit(cache=True, nogil=True)
+def _union(starts: Ints, slots: Ints, inside_starts: Ints, inside: Ints, count: int) -> tuple[Ints, Ints]:
+    ends = np.zeros(len(starts), np.int64)
+    found = np.empty(0, np.int64)
+    # The first pass counts and the second fills.
+    for filling in range(2):
+        found = np.empty(ends[-1], np.int64)
+        last_seen_by = np.zeros(count, np.int64)
+        total = 0
+        for row in range(1, len(starts)):
+            for at in range(starts[row - 1], starts[row]):
+                slot = slots[at]
+                if not 0 <= slot < len(inside_starts) - 1:
+                    continue
+                for place in range(inside_starts[slot], inside_starts[slot + 1]):
+                    item = inside[place]
+                    if last_seen_by[item] != row:
+                        last_seen_by[item] = row
+                        if filling:
+                            found[total] = item
+                        total += 1
+            ends[row] = total
+    return ends, found
