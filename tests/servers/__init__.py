@@ -1,0 +1,1 @@
+"""Real Kafka and Redis servers on loopback, for the tests and the benchmarks."""
