@@ -1,59 +1,139 @@
 """Decoded messages or file rows, seen column by column."""
 
+import math
+import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_canopy.config import InputSettings
 
+Row = dict[str, Any]
+Positions = Sequence[int] | NDArray[np.int64]
+
+_NUMBER_TYPES = {float, int}
+
 
 class Numbers(NamedTuple):
-    """A numeric field: document i has `lengths[i]` of the numbers in `flat`, and none if it has a problem."""
+    """A numeric field: document i has `lengths[i]` of the numbers in `flat`, and none if it has a problem.
+
+    NaN, infinities and empty lists are passed on for the space to judge. `flat` may be read-only.
+    """
 
     flat: NDArray[np.float64]
     lengths: NDArray[np.int64]
     problems: dict[int, str]
 
+    def take(self, positions: Positions) -> "Numbers":
+        chosen = np.asarray(positions, np.int64)
+        lengths = self.lengths[chosen]
+        if len(lengths) and (self.lengths == lengths[0]).all():
+            flat = self.flat.reshape(len(self.lengths), lengths[0])[chosen].ravel()
+        else:
+            shifts = np.cumsum(self.lengths)[chosen] - np.cumsum(lengths)
+            flat = self.flat[np.repeat(shifts, lengths) + np.arange(lengths.sum())]
+        places = np.flatnonzero(np.isin(chosen, list(self.problems))).tolist() if self.problems else []
+        return Numbers(flat, lengths, {place: self.problems[chosen[place]] for place in places})
+
+    @staticmethod
+    def join(parts: Sequence["Numbers"]) -> "Numbers":
+        problems: dict[int, str] = {}
+        start = 0
+        for part in parts:
+            problems.update((start + place, reason) for place, reason in part.problems.items())
+            start += len(part.lengths)
+        flats, lengths = [part.flat for part in parts], [part.lengths for part in parts]
+        return Numbers(np.concatenate(flats), np.concatenate(lengths), problems)
+
 
 class Documents:
     """Dictionaries, read by dotted path. Formats that hold columns already override the readers."""
 
-    def __init__(self, rows: Sequence[dict[str, Any]]) -> None:
+    def __init__(self, rows: Sequence[Row]) -> None:
         self._rows = rows
+
+    @staticmethod
+    def of(values: Any, fields: Sequence[str]) -> "Documents":
+        """Records as a caller writes them: dictionaries, or the bare values of the model's `fields`."""
+        return Documents([value if isinstance(value, dict) else _named(value, fields) for value in values])
+
+    @staticmethod
+    def join(parts: Sequence["Documents"]) -> "Documents":
+        filled = [part for part in parts if len(part)]
+        if len(filled) > 1:
+            return _Joined(filled, None)
+        return filled[0] if filled else Documents([])
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def take(self, positions: Sequence[int]) -> "Documents":
-        return Documents([self._rows[position] for position in positions])
+    def take(self, positions: Positions) -> "Documents":
+        return Documents(pick(self._rows, positions))
+
+    def rows(self) -> Sequence[Row]:
+        return self._rows
 
     def paths(self) -> dict[str, int]:
-        """Each leaf's path, in the order first seen, and how many documents have it."""
-        return Counter(path for row in self._rows for path in _leaves(row))
+        """Each leaf's path, in the order first seen, and how many documents have a value there."""
+        return Counter(path for row in self.rows() for path in _leaves(row))
+
+    def sent(self, path: str) -> list[Any]:
+        """The field as its format decoded it, and None where it is missing."""
+        if "." in path:
+            return list(map(follow, self._rows, repeat(path)))
+        return list(map(dict.get, self._rows, repeat(path)))
 
     def column(self, path: str) -> list[Any]:
-        """The field as sent, and None where it is missing."""
-        return [_follow(row, path) for row in self._rows]
+        """The field as data that both JSON and msgpack can hold, and None where it is missing."""
+        values = self.sent(path)
+        if set(map(type, values)) <= {str, type(None)}:
+            return values
+        return list(map(plain, values))
 
     def numbers(self, path: str) -> Numbers:
-        """The field as numbers: one, a list of them, or little-endian float32 bytes."""
-        rows, problems = [], {}
-        for position, value in enumerate(self.column(path)):
-            try:
-                rows.append(_as_numbers(value))
-            except (TypeError, ValueError, OverflowError):
-                problems[position] = f"{path} is {'missing' if value is None else 'not numeric'}"
-                rows.append(np.empty(0))
-        return Numbers(
-            np.concatenate([np.empty(0), *rows]), np.array(list(map(len, rows)), np.int64), problems
-        )
+        """The field as numbers: one, a list of them, either as text, or little-endian float32 bytes."""
+        return numbers_of(self.sent(path), path)
+
+
+class _Joined(Documents):
+    """Several parts end to end, or the documents at `order` among them."""
+
+    def __init__(self, parts: Sequence[Documents], order: Positions | None) -> None:
+        self._parts, self._order = parts, order
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts)) if self._order is None else len(self._order)
+
+    def take(self, positions: Positions) -> Documents:
+        return _Joined(self._parts, positions if self._order is None else pick(self._order, positions))
+
+    def rows(self) -> Sequence[Row]:
+        return self._ordered([part.rows() for part in self._parts])
+
+    def paths(self) -> dict[str, int]:
+        if self._order is not None:
+            return super().paths()
+        return sum((Counter(part.paths()) for part in self._parts), Counter())
+
+    def sent(self, path: str) -> list[Any]:
+        return self._ordered([part.sent(path) for part in self._parts])
+
+    def numbers(self, path: str) -> Numbers:
+        joined = Numbers.join([part.numbers(path) for part in self._parts])
+        return joined if self._order is None else joined.take(self._order)
+
+    def _ordered(self, columns: Sequence[Sequence[Any]]) -> list[Any]:
+        joined = list(chain.from_iterable(columns))
+        return joined if self._order is None else pick(joined, self._order)
 
 
 def feature_paths(settings: InputSettings, documents: Documents, main: str | None) -> list[str]:
-    """`input.fields`; for `auto`, the kind's `main` field if there is one, else all that have no other job."""
+    """`input.fields`; for `auto`, the kind's `main` field if there is one, else all with no other job."""
     if settings.fields != "auto":
         return list(settings.fields)
     paths = documents.paths()
@@ -63,24 +143,131 @@ def feature_paths(settings: InputSettings, documents: Documents, main: str | Non
     return [path for path in paths if not any(f"{path}.".startswith(f"{name}.") for name in taken)]
 
 
-def _leaves(row: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in row.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}"
+def pick(items: Any, positions: Positions) -> list[Any]:
+    return list(
+        map(items.__getitem__, positions.tolist() if isinstance(positions, np.ndarray) else positions)
+    )
 
 
-def _follow(row: Any, path: str) -> Any:
+def follow(row: Any, path: str) -> Any:
+    """The value at a dotted path. A key may itself hold dots."""
     if not isinstance(row, dict):
         return None
     if path in row:
         return row[path]
-    head, dot, rest = path.partition(".")
-    return _follow(row.get(head), rest) if dot else None
+    dot = path.find(".")
+    while dot >= 0:
+        if (found := follow(row.get(path[:dot]), path[dot + 1 :])) is not None:
+            return found
+        dot = path.find(".", dot + 1)
+    return None
 
 
-def _as_numbers(value: Any) -> NDArray[np.float64]:
+def plain(value: Any) -> Any:
+    """NaN and infinities become None; bytes become hex; dates and integers past 64 bits become text."""
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, int):
+        return value if -(2**63) <= value < 2**64 else str(value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, bytes):
-        return np.frombuffer(value, "<f4").astype(np.float64)
-    return np.array([float(item) for item in (value if isinstance(value, list) else [value])])
+        return value.hex()
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, msgspec.msgpack.Ext):
+        return bytes(value.data).hex()
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def numbers_of(values: list[Any], path: str) -> Numbers:
+    """See `Documents.numbers`."""
+    types = set(map(type, values))
+    try:
+        if types <= _NUMBER_TYPES:
+            return Numbers(_floats(values), np.ones(len(values), np.int64), {})
+        if types == {list} and set(map(type, items := list(chain.from_iterable(values)))) <= _NUMBER_TYPES:
+            return Numbers(_floats(items), _lengths(values), {})
+        if types == {bytes} and not ((sizes := _lengths(values)) % 4).any():
+            return Numbers(_widened(b"".join(values)), sizes // 4, {})
+    except struct.error:  # an integer past float64's range, which the loop below names
+        pass
+    rows, problems = [], {}
+    for position, value in enumerate(values):
+        try:
+            rows.append(_row_of_floats(value))
+        except ValueError as error:
+            problems[position] = f"{path} {error}"
+            rows.append(b"")
+    return Numbers(np.frombuffer(b"".join(rows), np.float64), _lengths(rows) // 8, problems)
+
+
+def excerpt(value: Any) -> str:
+    """A value as a message quotes it: short, and safe to print or encode."""
+    written = repr(value[:60] if isinstance(value, str | bytes) else plain(value))
+    return written if len(written) <= 60 else f"{written[:57]}..."
+
+
+def _named(value: Any, fields: Sequence[str]) -> Row:
+    if len(fields) > 1 and isinstance(value, list | tuple | np.ndarray) and len(value) == len(fields):
+        return dict(zip(fields, value, strict=True))
+    return {fields[0]: value}
+
+
+def _leaves(row: Row, prefix: str = "") -> Iterator[str]:
+    for key, value in row.items():
+        if value is None or not isinstance(key, str):
+            continue
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key
+
+
+def _lengths(values: Sequence[Any]) -> NDArray[np.int64]:
+    return np.fromiter(map(len, values), np.int64, len(values))
+
+
+def _floats(items: Sequence[float]) -> NDArray[np.float64]:
+    # Four times as quick as `np.array` on a list.
+    return np.frombuffer(struct.Struct(f"{len(items)}d").pack(*items), np.float64)
+
+
+def _widened(packed: bytes) -> NDArray[np.float64]:
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return np.frombuffer(packed, "<f4").astype(np.float64)
+
+
+def _row_of_floats(value: Any) -> bytes:
+    if value is None:
+        raise ValueError("is missing")
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "fiu":
+        return value.astype(np.float64).tobytes()
+    if isinstance(value, bytes):
+        if len(value) % 4:
+            raise ValueError(f"has {len(value)} bytes, which is not a whole number of float32 values")
+        return _widened(value).tobytes()
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+        value = value[1:-1].split("," if "," in value else None)
+    items = value if isinstance(value, list | tuple) else [value]
+    if set(map(type, items)) != {float}:
+        items = list(map(_float, items))
+    return struct.pack(f"{len(items)}d", *items)
+
+
+def _float(item: Any) -> float:
+    # `float` also takes True, bytes and "1_000", none of which a sender means as a number.
+    if not isinstance(item, bool | np.bool_ | bytes | np.ndarray) and not (
+        isinstance(item, str) and "_" in item
+    ):
+        try:
+            return float(item)
+        except OverflowError:
+            raise ValueError("has a number too large for float64") from None
+        except (TypeError, ValueError):
+            pass
+    raise ValueError(f"is not numeric: it has {'null' if item is None else excerpt(item)}")

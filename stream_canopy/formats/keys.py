@@ -1,0 +1,55 @@
+"""A Kafka key as a record's id."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from stream_canopy.formats.limits import NESTING
+from stream_canopy.formats.records import name_of
+from stream_canopy.spaces.documents import follow, plain
+
+# How Kafka Connect's StringConverter writes a key with fields.
+_CONNECT_STRUCT = re.compile(r"Struct\{(\w+=.*)\}", re.DOTALL)
+_CONNECT_FIELD = re.compile(r"(?:^|,)(\w+)=")
+
+
+def read_key(key: bytes | None) -> Any:
+    """Text, or a dictionary for a key with fields. None if there is no key."""
+    if not key:
+        return None
+    if key[0] == 0 and len(key) in (4, 8):  # Kafka's IntegerSerializer and LongSerializer
+        return str(int.from_bytes(key))
+    try:
+        text = key.decode()
+    except UnicodeDecodeError:
+        return key.hex()
+    if text[0] in '{"' and text.count("{") + text.count("[") <= 8 * NESTING:
+        try:
+            return unwrapped(msgspec.json.decode(key))
+        except msgspec.DecodeError:
+            return text
+    if struct := _CONNECT_STRUCT.fullmatch(text):
+        parts = _CONNECT_FIELD.split(struct[1])[1:]
+        return dict(zip(parts[::2], parts[1::2], strict=True))
+    return text
+
+
+def unwrapped(value: Any) -> Any:
+    """Drops the `{"schema": ..., "payload": ...}` that Kafka Connect's JsonConverter adds by default."""
+    if isinstance(value, dict) and value.keys() == {"schema", "payload"}:
+        return value["payload"]
+    return value
+
+
+def key_id(key: Any, path: str | None) -> Any:
+    """The id in a key that was read: the field at `path` if it has one, else all its fields joined by `|`."""
+    if not isinstance(key, dict):
+        return plain(key)
+    if path and (named := follow(key, path)) is not None:
+        return plain(named)
+    values = list(plain(key).values())
+    if len(values) == 1:
+        return values[0]
+    parts = (name_of(value) or msgspec.json.encode(value).decode() for value in values)
+    return "|".join(part.replace("\\", "\\\\").replace("|", "\\|") for part in parts)
