@@ -1,0 +1,162 @@
+"""Single and average linkage over a sparse graph of distances."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from stream_canopy.spaces.base import Flags, Floats, Ints
+
+Nodes = NDArray[np.int32]
+
+
+class Edges(NamedTuple):
+    """Pairs of nodes and their distances. As merges, each pair names one node of either side."""
+
+    left: Nodes
+    right: Nodes
+    distances: Floats
+
+    def take(self, which: Ints | Flags | slice) -> "Edges":
+        return Edges(self.left[which], self.right[which], self.distances[which])
+
+    def shortest_first(self) -> "Edges":
+        return self.take(np.argsort(self.distances, kind="stable"))
+
+
+def components(count: int, edges: Edges) -> Ints:
+    """Each node's connected component, numbered in the order of their first nodes."""
+    return _span(count, edges.left, edges.right)[0]
+
+
+def single_linkage(count: int, edges: Edges) -> Edges:
+    """Kruskal's algorithm: the merges, lowest first."""
+    edges = edges.shortest_first()
+    return edges.take(_span(count, edges.left, edges.right)[1])
+
+
+def average_linkage(weights: Floats, edges: Edges, far: float, below: float) -> Edges:
+    """The merges under the height `below`, lowest first. A pair with no edge counts as `far` apart.
+
+    Two clusters merge only if an edge joins them.
+    """
+    graph = _adjacency(weights, *edges, far)
+    left, right, closeness = _follow_chains(weights.copy(), *graph, far - below)
+    return Edges(left, right, far - closeness).shortest_first()
+
+
+@njit(cache=True, nogil=True)
+def _root(parent: Ints, node: Any) -> Any:
+    while parent[node] != node:
+        parent[node] = parent[parent[node]]
+        node = parent[node]
+    return node
+
+
+@njit(cache=True, nogil=True)
+def _span(count: int, left: Nodes, right: Nodes) -> tuple[Ints, Flags]:
+    parent = np.arange(count)
+    joins = np.zeros(len(left), np.bool_)
+    for edge in range(len(left)):
+        one, other = _root(parent, np.int64(left[edge])), _root(parent, np.int64(right[edge]))
+        parent[max(one, other)] = min(one, other)
+        joins[edge] = one != other
+    # A parent is never after its child, so it has its label by the time the child asks.
+    found = 0
+    for node in range(count):
+        if parent[node] == node:
+            parent[node] = found
+            found += 1
+        else:
+            parent[node] = parent[parent[node]]
+    return parent, joins
+
+
+@njit(cache=True, nogil=True)
+def _adjacency(
+    weights: Floats, left: Nodes, right: Nodes, distances: Floats, far: float
+) -> tuple[Ints, Nodes, Floats]:
+    """Each node's neighbours, and their pull: the pair's weight times how much nearer than `far` it is."""
+    starts = np.zeros(len(weights) + 2, np.int64)
+    for edge in range(len(left)):
+        starts[left[edge] + 2] += 1
+        starts[right[edge] + 2] += 1
+    for node in range(len(weights)):
+        starts[node + 2] += starts[node + 1]
+    others, pulls = np.empty(2 * len(left), np.int32), np.empty(2 * len(left))
+    for edge in range(len(left)):
+        pull = weights[left[edge]] * weights[right[edge]] * (far - distances[edge])
+        for node, other in ((left[edge], right[edge]), (right[edge], left[edge])):
+            others[starts[node + 1]], pulls[starts[node + 1]] = other, pull
+            starts[node + 1] += 1
+    return starts, others, pulls
+
+
+@njit(cache=True, nogil=True)
+def _follow_chains(
+    weights: Floats, starts: Ints, others: Nodes, pulls: Floats, least: float
+) -> tuple[Nodes, Nodes, Floats]:
+    """The nearest-neighbour chain algorithm, merging while closeness (`far` less the height) is over `least`.
+
+    A cluster's links lie in the runs of `others` and `pulls` that its nodes began with, chained by `after`.
+    Each visit adds up the links that now lead to the same cluster and writes them back, so runs only shrink.
+    """
+    count = len(weights)
+    parent, last, after = np.arange(count), np.arange(count), np.zeros(count, np.int64)
+    ends = starts[1:].copy()
+    finished, chained = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
+    chain, near, seen = np.empty(count, np.int64), np.empty(count, np.int64), np.zeros(count, np.int64)
+    total = np.empty(count)
+    left, right, closeness = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count)
+    merges = depth = visit = first = 0
+    while first < count:
+        if depth == 0:
+            if finished[first] or parent[first] != first:
+                first += 1
+                continue
+            chain[0], chained[first], depth = first, True, 1
+        top, visit, found = chain[depth - 1], visit + 1, 0
+
+        run = top
+        while True:
+            for at in range(starts[run], ends[run]):
+                other = _root(parent, np.int64(others[at]))
+                if other != top and not finished[other]:
+                    if seen[other] != visit:
+                        seen[other], total[other], near[found] = visit, 0.0, other
+                        found += 1
+                    total[other] += pulls[at]
+            if run == last[top]:
+                break
+            run = after[run]
+
+        best, closest = -1, least
+        run, at = top, starts[top]
+        for place in range(found):
+            other = near[place]
+            while at == starts[run + 1]:
+                ends[run], run = at, after[run]
+                at = starts[run]
+            others[at], pulls[at] = other, total[other]
+            at += 1
+            close = total[other] / (weights[top] * weights[other])
+            if close > closest:
+                best, closest = other, close
+        ends[run], last[top] = at, run
+
+        if best < 0:
+            # No merge elsewhere can bring a cluster nearer than the nearer of its two halves was.
+            finished[top], chained[top], depth = True, False, depth - 1
+        elif chained[best]:
+            # Deeper in the chain than the last but one, `best` can only be tied with it.
+            other = chain[depth - 2]
+            left[merges], right[merges], closeness[merges] = top, other, closest
+            chained[top], chained[other], depth, merges = False, False, depth - 2, merges + 1
+            kept, gone = min(top, other), max(top, other)
+            after[last[kept]] = gone
+            parent[gone], last[kept] = kept, last[gone]
+            weights[kept] += weights[gone]
+        else:
+            chain[depth], chained[best], depth = best, True, depth + 1
+    return left[:merges], right[:merges], closeness[:merges]
