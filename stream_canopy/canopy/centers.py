@@ -21,7 +21,7 @@ class Centers:
         self.space, self.t1, self.t2 = space, t1, t2
         self.index = space.index()
         self.ids: list[str] = []  # by slot, removed ones included
-        self.born: list[int] = []  # by slot: the model's running number at founding
+        self.born = np.empty(0, np.int64)  # by slot, with room to grow: the model's number at founding
         self.slot_of: dict[str, int] = {}  # live canopies, oldest first
 
     def __len__(self) -> int:
@@ -38,14 +38,14 @@ class Centers:
         """Runs the rule. The new canopies are numbered from `first_born`."""
         assigned = assign(self.space, self.index, values, self.t1, self.t2)
         if founded := len(assigned.founders):
-            self._name(new_ids(founded), range(first_born, first_born + founded))
+            self.name(new_ids(founded), first_born + np.arange(founded))
         return assigned
 
     def insert(self, ids: Sequence[str], born: Sequence[int], values: Values) -> None:
         """Adds canopies that were founded elsewhere, given oldest first."""
         newest = self.born[next(reversed(self.slot_of.values()))] if self.slot_of else -1
         self.index.add(values)
-        self._name(ids, born)
+        self.name(ids, born)
         if born[0] < newest:
             self._reindex()
 
@@ -57,15 +57,19 @@ class Centers:
         if len(self.ids) > 2 * len(self) + 64:
             self._reindex()
 
-    def _name(self, ids: Sequence[str], born: Iterable[int]) -> None:
-        self.slot_of.update(zip(ids, range(len(self.ids), len(self.ids) + len(ids)), strict=True))
+    def name(self, ids: Sequence[str], born: Sequence[int] | Ints) -> None:
+        """Names the centers that were added to the index last."""
+        start, end = len(self.ids), len(self.ids) + len(ids)
+        if end > len(self.born):
+            self.born = np.resize(self.born, 2 * end)
+        self.born[start:end] = born
+        self.slot_of.update(zip(ids, range(start, end), strict=True))
         self.ids.extend(ids)
-        self.born.extend(born)
 
     def _reindex(self) -> None:
-        slots = sorted(self.slot_of.values(), key=self.born.__getitem__)
-        ids, born = [self.ids[slot] for slot in slots], [self.born[slot] for slot in slots]
-        values = self.index.values(np.array(slots, np.int64))
-        self.index, self.ids, self.born, self.slot_of = self.space.index(), [], [], {}
+        slots = self.live_slots()
+        slots = slots[np.argsort(self.born[slots])]
+        ids, born, values = [self.ids[slot] for slot in slots], self.born[slots], self.index.values(slots)
+        self.index, self.ids, self.slot_of = self.space.index(), [], {}
         self.index.add(values)
-        self._name(ids, born)
+        self.name(ids, born)

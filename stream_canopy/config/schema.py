@@ -74,7 +74,7 @@ class SchemaRegistry(Section):
 
 class InputSettings(Section):
     kind: Literal["vector", "text", "log", "record"] = "vector"
-    format: Literal["json", "msgpack", "avro"] = "json"
+    format: Literal["json", "msgpack", "avro", "text"] = "json"
     id: str = "id"
     fields: Auto | list[str] = "auto"
     ignore: list[str] = []

@@ -31,9 +31,12 @@ def with_defaults(settings: Settings) -> Settings:
         raise SettingsError(
             f"canopy.metric: kind {settings.input.kind} takes {' or '.join(defaults.metrics)}, not {metric}"
         )
+    mode = settings.input.mode or defaults.mode
+    if mode == "upsert" and settings.refine.half_life:
+        raise SettingsError("refine.half_life needs input.mode: append; kept records count until deleted")
     return replace(
         settings,
-        input=replace(settings.input, mode=settings.input.mode or defaults.mode),
+        input=replace(settings.input, mode=mode),
         canopy=replace(settings.canopy, metric=metric),
         refine=replace(
             settings.refine,

@@ -1,0 +1,82 @@
+"""Append mode's bounded sample: a reservoir for each canopy, weighted by the records it stands for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_canopy.engine.change import Arrivals, Ledger, Stats, Tally
+from stream_canopy.engine.shape import Shape
+from stream_canopy.refine.clusters import Sample
+from stream_canopy.spaces.base import Floats, Ints
+
+_MOST_RECORDS = 400_000
+_MOST_NUMBERS = 32_000_000
+# With `refine.half_life`, a canopy lighter than this has faded out of the clusters.
+_FADED = 0.5
+
+
+class Offers(NamedTuple):
+    """Records for the reservoirs. The nth of a canopy takes a free place, else place `luck * n` if any."""
+
+    rows: Ints
+    canopy: Ints  # a position in the tally
+    rank: Ints
+    luck: Floats
+
+
+def budget(shape: Shape) -> int:
+    """How many records one refinement reads, beyond one for each canopy."""
+    return min(_MOST_RECORDS, _MOST_NUMBERS // max(1, int(shape.state["dimensions"])))
+
+
+def places(shape: Shape, canopies: int) -> int:
+    """The size of each reservoir. It shrinks in a large model, where a refinement could not read it all."""
+    return min(shape.settings.refine.sample, max(4, 4 * budget(shape) // max(1, canopies)))
+
+
+def offers(tally: Tally, arrivals: Arrivals, weights: Floats, size: int) -> Offers:
+    """Those that may win a place, given each canopy's weight so far or any lower guess at it."""
+    nth = weights[arrivals.canopy] + arrivals.rank
+    luck = _uniform(tally.born[arrivals.canopy], nth)
+    rows = np.flatnonzero(luck * nth < size)
+    return Offers(rows, arrivals.canopy[rows], arrivals.rank[rows], luck[rows])
+
+
+def fading(age: Floats, half_life: float | None) -> Floats:
+    """The share of a weight that is left after `age` seconds. A time in the future gains nothing."""
+    return np.exp2(-np.maximum(age, 0) / (half_life or np.inf))
+
+
+def gains(tally: Tally, arrivals: Arrivals, ages: Floats, half_life: float | None) -> Floats:
+    """The weight that a batch adds to each canopy."""
+    if half_life is None:
+        return tally.counts.astype(float)
+    return np.bincount(arrivals.canopy, fading(ages, half_life), len(tally.born)).astype(float)
+
+
+def weights_at(stats: Stats, now: float, half_life: float | None) -> Floats:
+    if half_life is None:
+        return stats["count"]
+    weights = stats["weight"] * fading(now - stats["at"], half_life)
+    return np.where(weights < _FADED, 0, weights)
+
+
+def water_level(held: Ints, total: int) -> int:
+    """The most to read from each reservoir so that all together stay within `total`; at least 1."""
+    fuller = np.cumsum(np.bincount(held, minlength=2)[::-1])[::-1][1:]
+    return max(1, int(np.searchsorted(np.cumsum(fuller), total, side="right")))
+
+
+def read_sample(ledger: Ledger, canopies: Sequence[str], wanted: Ints, weights: Floats) -> Sample:
+    owners, ids, values = ledger.sample(canopies, wanted)
+    return Sample(ids, values, weights[owners] / np.bincount(owners, minlength=1)[owners])
+
+
+def _uniform(born: Ints, nth: Floats) -> Floats:
+    """A hash in [0, 1) and not a generator, so that the sample is the same at any batch size."""
+    bits = nth.view(np.uint64) + born.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 0xBF58476D1CE4E5B9)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    return (bits >> np.uint64(11)) * 2.0**-53

@@ -1,0 +1,50 @@
+"""Sums a batch up by canopy, so that the keeper's work does not grow with the records."""
+
+from collections.abc import Mapping
+
+import numba
+import numpy as np
+
+from stream_canopy.engine.change import Arrivals, Tally
+from stream_canopy.spaces.base import Floats, Ints
+
+
+def tally(starts: Ints, born: Ints, times: Floats, names: Mapping[int, str]) -> tuple[Tally, Ints, Arrivals]:
+    """Record i joined the canopies numbered `born[starts[i]:starts[i + 1]]`, nearest first.
+
+    Also gives each of those as a position in the tally.
+    """
+    touched, counts, members, first, last, positions, rank = _sum_up(starts, born, times)
+    canopies = list(map(names.__getitem__, touched.tolist()))
+    sums = Tally(canopies, touched, counts, members, first, last)
+    return sums, positions, Arrivals(positions[starts[:-1]], rank)
+
+
+@numba.njit(cache=True, nogil=True)
+def _sum_up(starts: Ints, born: Ints, times: Floats) -> tuple[Ints, Ints, Ints, Floats, Floats, Ints, Ints]:
+    # A hash table, so that a small batch costs little in a large model.
+    most = min(len(born), born.max() + 1) if len(born) else 0
+    mask = 1
+    while mask < 2 * most:
+        mask = 2 * mask + 1
+    table = np.zeros(mask + 1, np.int64)
+    touched, counts, members = np.zeros(most, np.int64), np.zeros(most, np.int64), np.zeros(most, np.int64)
+    first, last = np.empty(most), np.empty(most)
+    positions, rank = np.zeros(len(born), np.int64), np.zeros(len(times), np.int64)
+    size = 0
+    for row in range(len(times)):
+        time = times[row]
+        for entry in range(starts[row], starts[row + 1]):
+            cell = born[entry] * 40503 & mask
+            while table[cell] and touched[table[cell] - 1] != born[entry]:
+                cell = (cell + 1) & mask
+            if not table[cell]:
+                touched[size], first[size], last[size] = born[entry], time, time
+                size += 1
+                table[cell] = size
+            at = positions[entry] = table[cell] - 1
+            members[at] += 1
+            first[at], last[at] = min(first[at], time), max(last[at], time)
+        counts[positions[starts[row]]] += 1
+        rank[row] = counts[positions[starts[row]]]
+    return touched[:size], counts[:size], members[:size], first[:size], last[:size], positions, rank
