@@ -1,0 +1,51 @@
+"""Reading each record as one string, for the text and log kinds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stream_canopy.config import InputSettings
+from stream_canopy.errors import InputError
+from stream_canopy.spaces.documents import Documents, feature_paths
+
+LONGEST = 1_000_000
+
+
+def string_paths(settings: InputSettings, documents: Documents, usual: Sequence[str]) -> list[str]:
+    """`input.fields`; for `auto`, the first `usual` field that there is, else all that have no other job."""
+    paths = documents.paths()
+    main = next((path for name in usual for path in paths if path.lower() == name), None)
+    if fields := feature_paths(settings, documents, main):
+        return fields
+    raise InputError(f"the records have no field to read; name one {usual[0]}, or set input.fields")
+
+
+def read_strings(documents: Documents, paths: Sequence[str]) -> tuple[list[str], dict[int, str]]:
+    """Every document's fields joined by spaces, and the reason for each that cannot be used."""
+    columns = [documents.column(path) for path in paths]
+    texts = columns[0]
+    if len(columns) > 1 or set(map(type, texts)) != {str}:
+        texts = [_joined(cells) for cells in zip(*columns, strict=True)]
+    name, problems = " + ".join(paths), {}
+    if not all(texts) or any(map(str.isspace, texts)) or max(map(len, texts), default=0) > LONGEST:
+        for position, text in enumerate(texts):
+            if len(text) > LONGEST:
+                problems[position] = f"{name} has {len(text):,} characters; the limit is {LONGEST:,}"
+            elif not text.strip():
+                missing = all(column[position] is None for column in columns)
+                problems[position] = f"{name} is {'missing' if missing else 'empty'}"
+    return texts, problems
+
+
+def without(texts: list[str], problems: dict[int, str]) -> list[str]:
+    return [text for position, text in enumerate(texts) if position not in problems] if problems else texts
+
+
+def _joined(cells: Sequence[Any]) -> str:
+    words, waiting = [], list(reversed(cells))
+    while waiting:
+        cell = waiting.pop()
+        if isinstance(cell, list | dict):
+            waiting.extend(reversed(cell.values() if isinstance(cell, dict) else cell))
+        elif cell is not None:
+            words.append(str(cell))
+    return " ".join(words)

@@ -1,0 +1,1 @@
+"""Records as weighted tokens: what the text, log, record and sparse spaces are built on."""

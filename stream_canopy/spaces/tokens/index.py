@@ -1,0 +1,106 @@
+"""The exact center index for token rows: inverted lists choose candidates, and float64 distances decide."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
+from stream_canopy.spaces.tokens.postings import Postings, grown
+from stream_canopy.spaces.tokens.rows import ENTRY, Rows, distances, starts_of
+
+# Far more than float64 can be out by, so rounding never hides a center from the exact measure.
+_MARGIN = 1e-6
+
+
+class TokenIndex:
+    """A `CenterIndex` over the rows that `to_rows` makes of values."""
+
+    def __init__(self, to_rows: Callable[[Values], Rows], metric: str) -> None:
+        self._to_rows, self._metric = to_rows, metric
+        self._count = 0
+        self._values, self._live = np.empty(0, object), np.empty(0, np.bool_)
+        self._starts, self._entries = np.zeros(1, np.int64), np.empty(0, ENTRY)
+        self._shortest = np.inf
+        self._postings = Postings()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, values: Values) -> None:
+        if not len(values):
+            return
+        rows = self._to_rows(values)
+        old, new = self._count, self._count + len(values)
+        used = int(self._starts[old])
+        self._values, self._live = grown(self._values, old, new), grown(self._live, old, new)
+        self._starts = grown(self._starts, old + 1, new + 1)
+        self._entries = grown(self._entries, used, used + len(rows.entries))
+        self._values[old:new], self._live[old:new] = values, True
+        self._starts[old : new + 1] = used + rows.starts
+        self._entries[used : used + len(rows.entries)] = rows.entries
+        self._count = new
+        if len(rows.entries) > used:
+            self._rebuild()
+        else:
+            self._post(self._postings, np.arange(old, new), rows)
+
+    def remove(self, slots: Ints) -> None:
+        self._live[slots] = False
+
+    def values(self, slots: Ints) -> Values:
+        return self._values[slots]
+
+    def search(self, values: Values, radius: float) -> Neighbours:
+        if not self._count or not len(values):
+            return Neighbours(np.zeros(len(values) + 1, np.int64), np.empty(0, np.int64), np.empty(0))
+        return self.search_rows(self._to_rows(values), radius)
+
+    def search_rows(self, rows: Rows, radius: float) -> Neighbours:
+        weights, sizes = self._unit(rows)
+        tokens, floors = rows.tokens.copy(), self._floors(sizes, radius) - _MARGIN
+        centers, parts, done = Rows(self._starts, self._entries), [], 0
+        while done < rows.size:
+            if self._postings.misranked:
+                self._rebuild()
+            done, queries, slots = self._postings.candidates(
+                rows.starts, tokens, weights, floors, done, self._count
+            )
+            apart = distances(self._metric, rows, queries, centers, slots)
+            near = np.flatnonzero((apart < radius) & self._live[slots])
+            near = near[np.lexsort((slots[near], apart[near], queries[near]))]
+            parts.append((queries[near], slots[near], apart[near]))
+        queries, slots, apart = map(np.concatenate, zip(*parts, strict=True))
+        return Neighbours(starts_of(np.bincount(queries, minlength=rows.size)), slots, apart)
+
+    def _rebuild(self) -> None:
+        slots = np.flatnonzero(self._live[: self._count])
+        postings = Postings()
+        self._post(postings, slots, Rows(self._starts, self._entries).take(slots))
+        self._postings = postings
+
+    def _post(self, postings: Postings, slots: Ints, rows: Rows) -> None:
+        weights, sizes = self._unit(rows)
+        self._shortest = sizes.min(initial=self._shortest)
+        postings.add(slots, rows.starts, rows.tokens, weights)
+
+    def _unit(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The positive unit rows whose cosine bounds the metric, and their lengths before scaling.
+
+        Jaccard and Manhattan take square roots, since min(x, y) <= sqrt(x) sqrt(y).
+        """
+        squares = np.abs(rows.weights) if self._metric in ("jaccard", "manhattan") else rows.weights**2
+        totals = rows.sums(squares)
+        return np.sqrt(squares / np.repeat(np.where(totals > 0, totals, 1), rows.lengths)), np.sqrt(totals)
+
+    def _floors(self, sizes: Floats, radius: float) -> Floats:
+        """For each query, the least such cosine that a center within the radius can have."""
+        if self._metric in ("cosine", "jaccard"):
+            similarity = 1 - min(radius, 1)
+            floor = similarity if self._metric == "cosine" else 2 * similarity / (1 + similarity)
+            # At a radius of exactly 1 a shared token is still needed, unless both rows are empty.
+            return np.where((sizes > 0) & (radius <= 1), max(floor, _MARGIN), -1.0)
+        # The law of cosines, for the length of center that allows the widest angle.
+        spare = sizes**2 * (1 - _MARGIN) - (radius**2 if self._metric == "euclidean" else radius)
+        other = np.maximum(np.sqrt(np.maximum(spare, 0)), self._shortest)
+        lengths = 2 * sizes * other
+        return np.divide(spare + other**2, lengths, out=np.full(len(sizes), -1.0), where=lengths > 0)

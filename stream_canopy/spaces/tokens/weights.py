@@ -1,0 +1,34 @@
+"""TF-IDF weights, learnt once from the warm-up so that a threshold always means the same."""
+
+from typing import Any
+
+import numpy as np
+
+from stream_canopy.spaces.tokens.rows import Rows
+
+MOST_TOKENS = 65_536
+
+
+def learn_idf(counts: Rows) -> dict[str, Any]:
+    """The state for `TfIdf`: the hashes and weights of the commonest tokens, and one weight for all others.
+
+    A token that was not seen weighs as much as one that was seen once.
+    """
+    tokens, documents = np.unique(counts.tokens, return_counts=True)
+    commonest = np.argsort(-documents, kind="stable")[:MOST_TOKENS]
+    kept = np.sort(commonest[documents[commonest] > 1])
+    # Stored rather than worked out by each worker, because machines differ in a logarithm's last bit.
+    weights = 1 + np.log((1 + counts.size) / (1 + np.append(documents[kept], 1)))
+    return {"tokens": tokens[kept].astype("<i8").tobytes(), "weights": weights.astype("<f4").tobytes()}
+
+
+class TfIdf:
+    def __init__(self, state: dict[str, Any]) -> None:
+        self._tokens = np.append(np.frombuffer(state["tokens"], "<i8"), 0)
+        self._weights = np.frombuffer(state["weights"], "<f4").astype(np.float64)
+
+    def weigh(self, counts: Rows) -> Rows:
+        """The square root of each count, times the token's inverse document frequency."""
+        places = np.searchsorted(self._tokens[:-1], counts.tokens)
+        places[self._tokens[places] != counts.tokens] = -1
+        return Rows.of(counts.starts, counts.tokens, np.sqrt(counts.weights) * self._weights[places])
