@@ -1,0 +1,73 @@
+"""The float64 distances, which alone decide an answer.
+
+Sums run in one fixed order with no fused operations, so that every machine gets the same bits. Up to 128
+dimensions that order is NumPy's.
+"""
+
+import math
+
+import numpy as np
+
+from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.compiled import kernel
+from stream_canopy.spaces.dense.lanes import load, magnitude, spread, total
+
+EUCLIDEAN, COSINE, MANHATTAN, HAVERSINE = range(4)
+EARTH_RADIUS = 6_371_008.8  # the mean radius, in metres
+
+
+@kernel(forceinline=True)
+def distance(metric: int, left: Floats, i: int, right: Floats, j: int) -> float:
+    """Between `left[i]` and `right[j]`. For haversine, both are points in space, in metres."""
+    width = left.shape[1]
+    whole = width - width % 8
+    sums = spread(0.0)
+    if metric == COSINE:
+        lefts = rights = sums
+        for at in range(0, whole, 8):
+            a, b = load(left, i * width + at), load(right, j * width + at)
+            sums, lefts, rights = sums + a * b, lefts + a * a, rights + b * b
+        dot, left_square, right_square = total(sums), total(lefts), total(rights)
+        for at in range(whole, width):
+            dot += left[i, at] * right[j, at]
+            left_square += left[i, at] * left[i, at]
+            right_square += right[j, at] * right[j, at]
+        # One root puts equal vectors at exactly 0; two roots avoid overflow.
+        squares = left_square * right_square
+        lengths = math.sqrt(squares)
+        if not 1e-300 < squares < 1e300:
+            lengths = math.sqrt(left_square) * math.sqrt(right_square)
+        return min(max(1.0 - dot / lengths, 0.0), 2.0) if lengths > 0 else 1.0
+    for at in range(0, whole, 8):
+        gaps = load(left, i * width + at) - load(right, j * width + at)
+        sums = sums + (magnitude(gaps) if metric == MANHATTAN else gaps * gaps)
+    summed = total(sums)
+    for at in range(whole, width):
+        gap = left[i, at] - right[j, at]
+        summed += abs(gap) if metric == MANHATTAN else gap * gap
+    if metric == HAVERSINE:
+        return 2 * EARTH_RADIUS * math.asin(min(math.sqrt(summed) / (2 * EARTH_RADIUS), 1.0))
+    return summed if metric == MANHATTAN else math.sqrt(summed)
+
+
+@kernel
+def measure(metric: int, left: Floats, right: Floats, rows: Ints, columns: Ints, out: Floats) -> None:
+    """Writes the distance between `left[rows[i]]` and `right[columns[i]]`."""
+    for pair in range(len(out)):
+        out[pair] = distance(metric, left, rows[pair], right, columns[pair])
+
+
+def paired(metric: int, left: Floats, right: Floats, rows: Ints, columns: Ints) -> Floats:
+    out = np.empty(len(rows))
+    measure(metric, left, right, np.require(rows, np.int64, "CW"), np.require(columns, np.int64, "CW"), out)
+    return out
+
+
+def matrix(metric: int, left: Floats, right: Floats) -> Floats:
+    out = np.empty((len(left), len(right)))
+    # Strips of `right` stay in the cache while every row of `left` goes by.
+    for start in range(0, len(right), 64):
+        strip = out[:, start : start + 64]
+        rows, columns = np.indices(strip.shape).reshape(2, -1)
+        strip[:] = paired(metric, left, right, rows, columns + start).reshape(strip.shape)
+    return out

@@ -1,0 +1,162 @@
+"""Short vectors for kernels, as LLVM's own vector types, which it maps to whatever the processor has.
+
+numba does not keep a tile of sums in registers by itself. Nothing here checks bounds. numba's cache does not
+see edits to this file: delete `__pycache__` after one.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+_INT32 = ir.IntType(32)
+
+
+class Lanes(types.Type):
+    def __init__(self, element: Any, count: int) -> None:
+        self.element, self.count = element, count
+        super().__init__(f"Lanes({element}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.element).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _shuffle(builder: Any, vector: Any, picks: Any) -> Any:
+    picks = list(picks)
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT32, len(picks)), picks))
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"{name}.{suffix}"), vectors
+    )
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, pointee: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), pointee.as_pointer())
+
+
+def _lanes_of(element: Any) -> Lanes:
+    return Lanes(element, 8 * LANES * 4 // element.bitwidth)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any) -> Any:
+    """64 bytes of a contiguous array, from a flat offset: 16 lanes of 32 bits, or 8 of 64."""
+    lanes = _lanes_of(array.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.load(
+            _address(context, builder, array, *arguments, context.get_value_type(lanes)), align=1
+        )
+
+    return lanes(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        *place, vector = arguments
+        builder.store(vector, _address(context, builder, array, *place, vector.type), align=1)
+
+    return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def spread(_: Any, number: Any) -> Any:
+    """The number in every lane."""
+    lanes = _lanes_of(number)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        first = builder.insert_element(context.get_value_type(lanes)(ir.Undefined), arguments[0], _INT32(0))
+        return _shuffle(builder, first, [0] * lanes.count)
+
+    return lanes(number), emit
+
+
+@intrinsic
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of float lanes, adding neighbours first, as NumPy does."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        while (count := vector.type.count) > 1:
+            vector = builder.fadd(*(_shuffle(builder, vector, range(odd, count, 2)) for odd in (0, 1)))
+        return builder.extract_element(vector, _INT32(0))
+
+    return lanes.element(lanes), emit
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """`left * right + addend` for floats, in one rounding where the processor can."""
+    return left(left, right, addend), lambda _, builder, __, vectors: _call(builder, "llvm.fmuladd", *vectors)
+
+
+@intrinsic
+def pair_products(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """Takes each int32 lane as two int16, and adds their dot product to `addend`. One instruction on x86."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        halves, wide = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT32, 2 * LANES)
+        products = builder.mul(*(builder.sext(builder.bitcast(side, halves), wide) for side in arguments[:2]))
+        pairs = builder.add(*(_shuffle(builder, products, range(odd, 2 * LANES, 2)) for odd in (0, 1)))
+        return builder.add(pairs, arguments[2])
+
+    return left(left, right, addend), emit
+
+
+@intrinsic
+def magnitude(_: Any, lanes: Any) -> Any:
+    return lanes(lanes), lambda _, builder, __, vectors: _call(builder, "llvm.fabs", *vectors)
+
+
+@intrinsic
+def larger(_: Any, left: Any, right: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, vectors: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *vectors), *vectors)
+
+    return left(left, right), emit
+
+
+@intrinsic
+def at_most(_: Any, left: Any, right: Any) -> Any:
+    """A number whose bit i says whether lane i of `left` is at most that of `right`."""
+
+    def emit(_: Any, builder: Any, __: Any, vectors: Any) -> Any:
+        compare = builder.fcmp_ordered if isinstance(left.element, types.Float) else builder.icmp_signed
+        return builder.zext(builder.bitcast(compare("<=", *vectors), ir.IntType(left.count)), ir.IntType(64))
+
+    return types.int64(left, right), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest bit that is set."""
+    return bits(bits), lambda _, builder, __, arguments: builder.cttz(arguments[0], cgutils.true_bit)
+
+
+def _define(operation: Any, instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        return left(left, right), lambda _, builder, __, vectors: getattr(builder, instruction)(*vectors)
+
+    @overload(operation)
+    def _on_lanes(left, right):  # type: ignore[no-untyped-def]  # numba wants the lambda's very signature
+        return (lambda left, right: apply(left, right)) if isinstance(left, Lanes) else None
+
+
+for _operation, _instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
+    _define(_operation, _instruction)
