@@ -115,7 +115,7 @@ class LocalModel:
         now, half_life = clock.reading(self._times), self.shape.settings.refine.half_life
         size = sampling.places(self.shape, len(self.model))
         weights = stats["weight"] * sampling.fading(now - stats["at"], half_life)
-        rows, canopy, rank, luck = sampling.offers(tally, arrivals, weights, size)
+        rows, canopy, rank, luck = sampling.offers(tally, arrivals, weights, size, now if half_life else 0)
         nth, held = weights[canopy] + rank, stats["held"][canopy]
         free = np.minimum(np.ceil(nth), held + rank) - 1
         place = np.where((held <= free) & (free < size), free, luck * nth).astype(np.int64)

@@ -35,10 +35,13 @@ def places(shape: Shape, canopies: int) -> int:
     return min(shape.settings.refine.sample, max(4, 4 * budget(shape) // max(1, canopies)))
 
 
-def offers(tally: Tally, arrivals: Arrivals, weights: Floats, size: int) -> Offers:
-    """Those that may win a place, given each canopy's weight so far or any lower guess at it."""
+def offers(tally: Tally, arrivals: Arrivals, weights: Floats, size: int, salt: float) -> Offers:
+    """Those that may win a place, given each canopy's weight so far or any lower guess at it.
+
+    Weights that fade can repeat, so they need a `salt` that does not.
+    """
     nth = weights[arrivals.canopy] + arrivals.rank
-    luck = _uniform(tally.born[arrivals.canopy], nth)
+    luck = _uniform(tally.born[arrivals.canopy], nth + salt)
     rows = np.flatnonzero(luck * nth < size)
     return Offers(rows, arrivals.canopy[rows], arrivals.rank[rows], luck[rows])
 

@@ -82,7 +82,7 @@ def fewest_to_settle(settings: Settings) -> int:
     """How many usable records are enough to judge from, when a stream is too slow to fill the warm-up."""
     fewest = space_type(settings).fewest_to_settle(settings)
     if "auto" in (settings.canopy.t1, settings.canopy.t2):
-        fewest = max(fewest, thresholds.FEWEST)
+        fewest = max(fewest, thresholds.FEWEST_RECORDS)
     return min(fewest, settings.canopy.warmup)
 
 

@@ -56,6 +56,7 @@ class KindDefaults:
     mode: str
     method: str
     linkage: str
+    numeric: bool = False  # whether a table's cells are read as numbers
 
 
 class Space(ABC):

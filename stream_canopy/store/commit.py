@@ -1,0 +1,208 @@
+"""Turns a change of the model into one call of lua/commit.lua."""
+
+import enum
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from stream_canopy.engine import sampling
+from stream_canopy.engine.batch import Batch
+from stream_canopy.engine.change import STATS, Change, Stats
+from stream_canopy.engine.model import Model
+from stream_canopy.engine.shape import Shape
+from stream_canopy.refine.clusters import ClusterEvent, is_live
+from stream_canopy.spaces.base import Floats
+from stream_canopy.store.connection import Store
+from stream_canopy.store.cursors import Cursor
+from stream_canopy.store.keys import new_stamp
+from stream_canopy.store.ledger import SEPARATOR
+from stream_canopy.store.mirror import Entry, Tip
+from stream_canopy.store.plans import Page
+
+LIMITS = {
+    "turn_ms": 2000,  # how long the first in line may keep the others waiting
+    "log_entries": 4096,
+    "log_bytes": 32_000_000,
+    "most_events": 10_000,
+    "most_reasons": 100,
+}
+# The stream outlives deletions, so it takes ids and numbers and no content.
+_STREAMED = "event cluster group version size merged_into merged_from split_from split_into rate usual_rate"
+_NO_OFFER = bytes(24)
+
+
+class Verdict(enum.IntEnum):
+    REFUSED = 0  # a cursor or the log is not as the worker knew it
+    STALE = 1  # the mirror is behind in a way that matters
+    WAIT = 2  # another worker's turn, or an export or rebuild is under way
+    DONE = 3
+
+
+class Reply(NamedTuple):
+    verdict: Verdict
+    behind: bool = False
+    queued: int = 0  # pages of a refinement that wait to be committed
+    stats: Stats = np.zeros(0, STATS)  # of the canopies in the tally
+
+
+class Commit:
+    """Collects the parts of one attempt. With none added, it only checks and drops published outboxes."""
+
+    def __init__(self) -> None:
+        self.stamp = new_stamp()
+        self.entry: Entry | None = None  # what it adds to the log
+        self._set: dict[str, list[Any]] = defaultdict(list)
+        self._delete: dict[str, list[str]] = defaultdict(list)
+        self._add: dict[str, Counter[str]] = defaultdict(Counter, head=Counter(commits=1))
+        self._outboxes: dict[str, bytes] = {}
+        self._request: dict[str, Any] = {"sums": b"", "offers": _NO_OFFER}
+        self._request |= {name: [] for name in ("canopies", "payloads", "retired", "relabelled", "ended")}
+        self._events: list[list[Any]] = []
+
+    @property
+    def cost(self) -> float:
+        """Roughly the microseconds for which the script will hold Redis."""
+        request, fields = self._request, sum(map(len, self._set.values())) // 2
+        removed = sum(map(len, self._delete.values()))
+        size = sum(map(len, (*self._outboxes.values(), *request["payloads"], *self._set.get("centers", ()))))
+        size += sum(map(len, self._set.get("kept", ())))
+        entries = 2 * len(request["canopies"]) + len(request["payloads"]) + 2 * len(self._events)
+        return 2 * entries + 1.5 * (fields + removed) + size / 400
+
+    def settle(self, shape: Shape) -> None:
+        self.entry = Entry()
+        self._put("head", {"shape": shape.pack()})
+        self._put("meta", describe(shape))
+
+    def change(self, model: Model, change: Change) -> None:
+        founded, events = change.founded, self._events
+        if founded and founded.canopies:
+            origins = map(msgspec.msgpack.encode, zip(founded.groups, founded.born.tolist(), strict=True))
+            self._put("origins", dict(zip(founded.canopies, origins, strict=True)))
+            self._put("centers", dict(zip(founded.canopies, model.space.pack(founded.values), strict=True)))
+            for canopy, group in zip(founded.canopies, founded.groups, strict=True):
+                events.append(["event", "founded", "canopy", canopy, *(("group", group) if group else ())])
+        for key in ("origins", "centers", "stats"):
+            self._delete[key] += change.retired
+        events += (["event", "expired", "canopy", canopy] for canopy in change.retired)
+        self._request["retired"] = change.retired
+        self._put("kept", change.kept)
+        self._put("records", change.cluster_of)
+        self._put("marks", change.marks)
+        self._clusters(change.events, change.merged)
+        self.count(records=change.records)
+        if tally := change.tally:
+            self._totals(change, tally.counts, now=0.0)
+        canopies = [*(founded.canopies if founded else ()), *change.retired]
+        entry = Entry(canopies, list(change.kept.keys() | change.cluster_of.keys()))
+        if entry or change.marks:
+            self.entry = entry
+        if change.tally or change.retired or change.kept:
+            self._add["head"]["changes"] = 1
+
+    def sample(self, model: Model, change: Change, batch: Batch, weights: Floats, now: float) -> None:
+        """Offers the batch to the reservoirs. `weights` may be too low; the script knows the true ones."""
+        assert change.tally and change.arrivals
+        size, half_life = sampling.places(model.shape, len(model)), model.settings.refine.half_life
+        self._totals(change, sampling.gains(change.tally, change.arrivals, now - batch.times, half_life), now)
+        offers = sampling.offers(change.tally, change.arrivals, weights, size, now if half_life else 0)
+        order = np.argsort(offers.canopy, kind="stable")
+        numbers = np.column_stack([offers.canopy + 1, offers.rank, offers.luck])[order]
+        rows = offers.rows[order]
+        packed = zip(rows.tolist(), model.space.pack(batch.values[rows]), strict=True)
+        self._request |= {
+            "places": size,
+            "half_life": half_life and float(half_life),
+            "offers": numbers.astype("<f8").tobytes() + _NO_OFFER,
+            "payloads": [batch.ids[row].encode() + SEPARATOR + value for row, value in packed],
+        }
+
+    def unless_joined_since(self, cutoff: float) -> None:
+        self._request["cutoff"] = cutoff
+
+    def page(self, page: Page) -> None:
+        """Takes this page of a refinement off the queue."""
+        self.entry = self.entry or Entry()
+        self.entry.groups = self._request["relabelled"] = list(page.labellers)
+        self._request["page"] = page.refinement
+        self._add["head"]["revision"] = 1
+        self._put("labellers", page.labellers)
+
+    def count(self, **amounts: int) -> None:
+        self._add["meta"].update({name: amount for name, amount in amounts.items() if amount})
+
+    def reject(self, reasons: Iterable[str]) -> None:
+        counted = Counter(reasons)
+        self.count(rejected=counted.total())
+        for place, (reason, times) in enumerate(counted.most_common()):
+            self._add["reasons"][reason if place < LIMITS["most_reasons"] else "other reasons"] += times
+
+    def move(self, partition: str, cursor: Cursor, outbox: bytes | None) -> None:
+        self._put("cursors", {partition: cursor.pack()})
+        if outbox:
+            self._outboxes[partition] = outbox
+
+    def send(self, store: Store, worker: str, tip: Tip, stamps: Mapping[str, str], **flags: bool) -> Reply:
+        """`stamps` has the stamp that the worker knows for each partition it owns."""
+        request = self._request | LIMITS | flags
+        request |= {
+            "stamp": self.stamp,
+            "worker": worker,
+            "tip": tip.number,
+            "tip_stamp": tip.stamp,
+            "partitions": list(stamps),
+            "stamps": list(stamps.values()),
+            "writes": bool(self._set) or self.entry is not None,
+            "entry": None if self.entry is None else msgspec.msgpack.encode(self.entry),
+            "set": self._set,
+            "delete": self._delete | ({} if flags.get("keep_outboxes") else {"outboxes": list(stamps)}),
+            "add": self._add,
+            "events": self._events,
+            "outboxes": list(self._outboxes),
+        }
+        verdict, *rest = store.script("commit", request, *self._outboxes.values(), durable=True)
+        if verdict != Verdict.DONE:
+            return Reply(Verdict(verdict))
+        return Reply(Verdict.DONE, bool(rest[0]), rest[1], np.frombuffer(rest[2], STATS))
+
+    def _put(self, key: str, values: Mapping[str, Any]) -> None:
+        for field, value in values.items():
+            if value is None:
+                self._delete[key].append(field)
+            else:
+                self._set[key] += field, value
+
+    def _totals(self, change: Change, gains: np.ndarray, now: float) -> None:
+        tally = change.tally
+        assert tally
+        sums = np.column_stack([tally.counts, tally.members, tally.first, tally.last, gains])
+        self._request |= {"canopies": tally.canopies, "sums": sums.astype("<f8").tobytes(), "now": now}
+
+    def _clusters(self, events: Sequence[ClusterEvent], merged: Mapping[str, str]) -> None:
+        latest = {event["cluster"]: event for event in events}
+        self._put("clusters", {c: msgspec.json.encode(e) if is_live(e) else None for c, e in latest.items()})
+        ended = [cluster for cluster, event in latest.items() if not is_live(event)]
+        self._request["ended"] = [(cluster, merged.get(cluster, False)) for cluster in ended]
+        self._delete["activity"] += ended
+        for event in events:
+            fields = ((name, event[name]) for name in _STREAMED.split() if name in event)
+            self._events.append([text for name, value in fields for text in (name, _as_text(value))])
+
+
+def describe(shape: Shape) -> dict[str, Any]:
+    """A shape's fields in the public `meta` hash."""
+    return {
+        "kind": shape.settings.input.kind,
+        "mode": shape.settings.input.mode,
+        "metric": shape.settings.canopy.metric,
+        "t1": repr(shape.t1),
+        "t2": repr(shape.t2),
+        "dimensions": shape.state["dimensions"],
+    }
+
+
+def _as_text(value: Any) -> str:
+    return " ".join(value[:100]) if isinstance(value, list) else str(value)

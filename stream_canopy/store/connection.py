@@ -1,0 +1,182 @@
+"""A connection to the Redis primary that holds a model, with errors that name their cause."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgpack
+import redis
+from redis import exceptions
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from stream_canopy.config import Settings
+from stream_canopy.errors import CanopyError, SettingsError, Unavailable
+from stream_canopy.store.keys import FORMAT, Keys
+
+_TIMEOUT = 5
+_DURABILITY_TIMEOUT_MS = 2000
+# Replies that go away with time, or on another node.
+_PASSING = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.InvalidResponse,
+    exceptions.OutOfMemoryError,
+    exceptions.ReadOnlyError,
+    exceptions.AskError,
+    exceptions.TryAgainError,
+    exceptions.ClusterDownError,
+)
+_PASSING_CODES = ("BUSY", "MISCONF", "NOREPLICAS", "UNBLOCKED")
+
+
+class Store:
+    """Safe to share between threads. Nothing is retried here: only the caller knows if that is safe."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.name, self.keys, self._settings = settings.name, Keys.of(settings.name), settings.redis
+        self._client: redis.Redis | None = None
+        try:
+            self._options = redis.connection.parse_url(self._settings.url.reveal())
+        except ValueError:
+            raise SettingsError(
+                "redis.url must look like redis://host:6379/0, rediss://host:6379/0 or unix:///path, with "
+                "any special characters in a password percent-encoded"
+            ) from None
+        self._options.setdefault("host" if "path" not in self._options else "path", "localhost")
+        self.address = (
+            self._options.get("path") or f"{self._options['host']}:{self._options.get('port', 6379)}"
+        )
+
+    @contextmanager
+    def redis(self) -> Iterator[Any]:
+        """The redis-py client. Its errors leave the block as Unavailable or CanopyError."""
+        try:
+            if self._client is None:
+                self._client = self._connect()
+            yield self._client
+        except exceptions.AuthenticationError:
+            raise CanopyError(f"Redis at {self.address} refused the user name or password") from None
+        except exceptions.RedisError as error:
+            if isinstance(error, _PASSING) or str(error).startswith(_PASSING_CODES):
+                self.close()
+                raise Unavailable(f"Redis at {self.address} is unavailable: {error}") from None
+            raise CanopyError(f"Redis at {self.address} answered: {error}") from None
+
+    def script(self, name: str, request: dict[str, Any], *blobs: bytes, durable: bool = False) -> Any:
+        """Runs lua/NAME.lua. With `durable`, waits for the replicas or fsync that the settings ask for."""
+        source, digest = _script(name)
+        # Redis's msgpack reader has no `bin` type.
+        arguments = (len(self.keys), *self.keys, msgpack.packb(request, use_bin_type=False), *blobs)
+        with self.redis() as client:
+            try:
+                return self._run(client, digest, arguments, durable)
+            except exceptions.NoScriptError:
+                client.script_load(source)
+                return self._run(client, digest, arguments, durable)
+
+    def check_server(self) -> None:
+        """Refuses a server that could lose part of a model. INFO works where CONFIG is forbidden."""
+        with self.redis() as client:
+            server, memory = client.info("server"), client.info("memory")
+        if int(str(server["redis_version"]).split(".")[0]) < 7:
+            raise CanopyError(f"Redis at {self.address} is version {server['redis_version']}; 7 is needed")
+        # Our keys have no expiry, so the volatile policies cannot drop them.
+        if (policy := memory.get("maxmemory_policy", "")).startswith("allkeys"):
+            raise CanopyError(
+                f"Redis at {self.address} has maxmemory-policy {policy}, which could drop part of the "
+                "model. Set it to noeviction"
+            )
+
+    def check_format(self, stored: bytes | None) -> None:
+        if stored is not None and int(stored) > FORMAT:
+            raise CanopyError(
+                f"model {self.name} is stored in format {int(stored)}, and this release reads up to {FORMAT}. "
+                "Upgrade stream-canopy"
+            )
+
+    def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            client.connection_pool.disconnect(inuse_connections=False)
+
+    def _run(self, client: Any, digest: str, arguments: tuple[Any, ...], durable: bool) -> Any:
+        replicas, fsync = self._settings.wait_replicas, self._settings.wait_fsync
+        if not (durable and (replicas or fsync)):
+            return client.evalsha(digest, *arguments)
+        # One pipeline, because these wait only for the writes of their own connection.
+        pipeline = client.pipeline(transaction=False).evalsha(digest, *arguments)
+        if fsync:
+            pipeline.waitaof(1, replicas, _DURABILITY_TIMEOUT_MS)
+        else:
+            pipeline.wait(replicas, _DURABILITY_TIMEOUT_MS)
+        # The pipeline's own error would quote the command, and so the records.
+        reply, reached = replies = pipeline.execute(raise_on_error=False)
+        for failed in replies:
+            if isinstance(failed, Exception):
+                raise failed
+        synced, copies = reached if fsync else (True, reached)
+        if not synced or copies < replicas:
+            wanted = f"only {copies} of redis.wait_replicas ({replicas})" if synced else "no fsync"
+            raise Unavailable(f"Redis at {self.address} confirmed {wanted} in time")
+        return reply
+
+    def _connect(self) -> "redis.Redis":
+        given = self._settings
+        common: dict[str, Any] = {
+            "socket_timeout": _TIMEOUT,
+            "socket_connect_timeout": _TIMEOUT,
+            "retry": Retry(NoBackoff(), 0),
+        }
+        tls = {"ssl_ca_certs": given.ca_file, "ssl_certfile": given.cert_file, "ssl_keyfile": given.key_file}
+        secure = self._options.get("connection_class") is redis.SSLConnection
+        if secure:
+            common |= tls
+        elif any(tls.values()):
+            raise SettingsError(
+                "redis.ca_file, cert_file and key_file need a redis.url that starts rediss://"
+            )
+        login = {"username": given.username, "password": given.password and given.password.reveal()}
+        options = common | self._options | {key: value for key, value in login.items() if value}
+        if given.sentinels:
+            password = given.sentinel_password and given.sentinel_password.reveal()
+            sentinels = redis.Sentinel(
+                [_host_and_port(address) for address in given.sentinels],
+                sentinel_kwargs=common | {"ssl": secure, "password": password},
+            )
+            options["host"], options["port"] = sentinels.discover_master(self._service())
+        client = redis.Redis(connection_pool=redis.ConnectionPool(**options))
+        try:
+            stored = client.hget(self.keys.meta, "format")
+        except exceptions.MovedError as moved:  # Redis Cluster: one node holds the whole model
+            client.connection_pool.disconnect()
+            options |= {"host": moved.host or options["host"], "port": moved.port}
+            client = redis.Redis(connection_pool=redis.ConnectionPool(**options))
+            stored = client.hget(self.keys.meta, "format")
+        self.check_format(stored)
+        return client
+
+    def _service(self) -> str:
+        """With Sentinel, the URL's host is the primary's name, in which letter case matters."""
+        return urlsplit(self._settings.url.reveal()).netloc.rpartition("@")[2].partition(":")[0]
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(f"//{address}")
+        return parts.hostname or "localhost", parts.port or 26379
+    except ValueError:
+        raise SettingsError("redis.sentinels takes addresses such as host:26379") from None
+
+
+@cache
+def _script(name: str) -> tuple[str, str]:
+    folder = files(__package__) / "lua"
+    shebang, body = (folder / f"{name}.lua").read_text().split("\n", 1)
+    keys = ", ".join(f"{key} = KEYS[{number}]" for number, key in enumerate(Keys._fields, 1))
+    source = f"{shebang}\nlocal key = {{{keys}}}\n{(folder / 'shared.lua').read_text()}\n{body}"
+    return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()

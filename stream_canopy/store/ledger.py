@@ -1,0 +1,44 @@
+"""Reads the totals, samples and clusters that the commit script keeps."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from stream_canopy.engine.change import STATS, Stats
+from stream_canopy.refine.clusters import ClusterEvent
+from stream_canopy.spaces.base import Ints, Space, Values
+from stream_canopy.store.connection import Store
+from stream_canopy.store.paging import get_all, get_many
+
+# Stands between a sampled record's id and its value. UTF-8 never has this byte.
+SEPARATOR = b"\xff"
+
+
+class RedisLedger:
+    def __init__(self, store: Store, space: Space) -> None:
+        self._store, self._space = store, space
+
+    def stats(self, canopies: Sequence[str]) -> Stats:
+        packed, gone = get_many(self._store, self._store.keys.stats, canopies), bytes(STATS.itemsize)
+        return np.frombuffer(b"".join(stats or gone for stats in packed), STATS)
+
+    def sample(self, canopies: Sequence[str], places: Ints) -> tuple[Ints, list[str], Values]:
+        counts = zip(canopies, places.tolist(), strict=True)
+        fields = [f"{canopy}:{place}" for canopy, count in counts for place in range(count)]
+        stored = get_many(self._store, self._store.keys.samples, fields)
+        owners = np.repeat(np.arange(len(canopies)), places)[np.array(list(map(bool, stored)), bool)]
+        ids, packed = [], []
+        while stored:  # from the end, to free each one as it is split
+            if payload := stored.pop():
+                record, _, value = payload.partition(SEPARATOR)
+                ids.append(record.decode())
+                packed.append(value)
+        return owners, ids[::-1], self._space.unpack(packed[::-1])
+
+    def clusters(self, ids: Sequence[str] | None = None) -> dict[str, ClusterEvent]:
+        store, key = self._store, self._store.keys.clusters
+        stored = (
+            get_all(store, key).items() if ids is None else zip(ids, get_many(store, key, ids), strict=True)
+        )
+        return {cluster: msgspec.json.decode(event) for cluster, event in stored if event}

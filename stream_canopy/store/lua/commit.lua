@@ -1,0 +1,147 @@
+#!lua
+-- Stores one batch: its canopies, totals, samples, cursors and outboxes, all or nothing.
+-- store/commit.py builds the request. ARGV[2..] are the outboxes.
+
+local REFUSED, STALE, WAIT, DONE = 0, 1, 2, 3
+local STATS = '<ddddddd' -- count, members, first, last, weight, at, held
+
+-- Checks ----------------------------------------------------------------------------------------------
+
+-- Another worker has moved one of these partitions on, or Redis has lost writes.
+local stored = get_many(key.cursors, request.partitions)
+for at, expected in ipairs(request.stamps) do
+  if string.sub(stored[at] or '', 1, STAMP_LENGTH) ~= expected then return {REFUSED} end
+end
+local tip, tip_stamp = string.match(head('tip') or '', '(%d+) (%x+)')
+tip = tonumber(tip)
+local behind = tip ~= request.tip or tip_stamp ~= request.tip_stamp
+if behind and string.sub(call('HGET', key.log, request.tip) or '', 1, STAMP_LENGTH) ~= request.tip_stamp then
+  return {REFUSED}
+end
+if request.page and head('sealed') ~= request.page then return {REFUSED} end
+
+local now = now_ms()
+if request.writes and now < head_number('paused_until') then return {WAIT} end
+
+-- Workers that add to the log take turns, or a slow one would be stale for ever.
+local function pass_turn()
+  call('LPOP', key.turns)
+  call('HSET', key.head, 'turn_until', now + request.turn_ms)
+end
+local first_in_line = call('LINDEX', key.turns, 0)
+if request.entry or request.in_line then
+  if first_in_line and first_in_line ~= request.worker and now >= head_number('turn_until') then
+    pass_turn()
+    first_in_line = call('LINDEX', key.turns, 0)
+  end
+  local waits = first_in_line and first_in_line ~= request.worker
+  if waits or behind or request.in_line then
+    if not call('LPOS', key.turns, request.worker) and call('RPUSH', key.turns, request.worker) == 1 then
+      call('HSET', key.head, 'turn_until', now + request.turn_ms)
+    end
+    return {waits and WAIT or STALE}
+  end
+elseif request.writes and head_number('removed_at') > request.tip then
+  return {STALE}
+end
+
+local leaving = get_many(key.stats, request.retired)
+local dropped_samples = {}
+for at, canopy in ipairs(request.retired) do
+  if leaving[at] then
+    local _, _, _, last, _, _, held = struct.unpack(STATS, leaving[at])
+    if request.cutoff and last >= request.cutoff then return {STALE} end
+    for place = 0, held - 1 do dropped_samples[#dropped_samples + 1] = canopy .. ':' .. place end
+  end
+end
+
+-- Totals and reservoirs -------------------------------------------------------------------------------
+
+local canopies, size, time, half_life = request.canopies, request.places, request.now, request.half_life
+local before = get_many(key.stats, canopies)
+local stats, counts, samples, totals = {}, {}, {}, {}
+local sums, offers, payloads = request.sums, request.offers, request.payloads
+local offer, owner, rank, luck = 1, struct.unpack('<ddd', offers)
+local floor, min, max, pack_numbers, unpack_numbers = math.floor, math.min, math.max, struct.pack, struct.unpack
+for at, canopy in ipairs(canopies) do
+  local count, members, first, last, weight, since, held = 0, 0, math.huge, -math.huge, 0, time, 0
+  if before[at] then count, members, first, last, weight, since, held = unpack_numbers(STATS, before[at]) end
+  local more, joined, earliest, latest, gain = unpack_numbers('<ddddd', sums, at * 40 - 39)
+  if half_life then
+    weight = weight * 2 ^ (min(0, since - time) / half_life)
+    gain = gain * 2 ^ (min(0, time - since) / half_life)
+  end
+  while owner == at do
+    local nth = weight + rank
+    local place = held < min(nth, size) and held or floor(luck * nth)
+    if place < size then
+      samples[#samples + 1] = canopy .. ':' .. place
+      samples[#samples + 1] = payloads[offer]
+      held = max(held, place + 1)
+    end
+    owner, rank, luck = unpack_numbers('<ddd', offers, offer * 24 + 1)
+    offer = offer + 1
+  end
+  totals[at] = pack_numbers(
+    STATS, count + more, members + joined, min(first, earliest), max(last, latest),
+    weight + gain, max(since, time), held
+  )
+  stats[2 * at - 1], stats[2 * at] = canopy, totals[at]
+  if more ~= 0 then
+    counts[#counts + 1] = count + more
+    counts[#counts + 1] = canopy
+  end
+end
+
+-- Writes ----------------------------------------------------------------------------------------------
+
+each_chunk('HSET', key.stats, stats)
+each_chunk('ZADD', key.counts, counts)
+each_chunk('HSET', key.samples, samples)
+each_chunk('HDEL', key.samples, dropped_samples)
+each_chunk('ZREM', key.counts, request.retired)
+for _, pointer in ipairs(get_many(key.labellers, request.relabelled)) do drop_pieces(pointer) end
+for name, fields in pairs(request.delete) do each_chunk('HDEL', key[name], fields) end
+for name, items in pairs(request.set) do each_chunk('HSET', key[name], items) end
+for at, partition in ipairs(request.outboxes) do call('HSET', key.outboxes, partition, ARGV[at + 1]) end
+for name, amounts in pairs(request.add) do
+  for field, amount in pairs(amounts) do
+    local no_room = name == 'reasons' and call('HLEN', key.reasons) >= request.most_reasons
+    if no_room and call('HEXISTS', key.reasons, field) == 0 then field = 'other reasons' end
+    call('HINCRBY', key[name], field, amount)
+  end
+end
+
+-- An alias always names a live cluster, so those of an id that ends follow it or go with it.
+for _, ending in ipairs(request.ended) do
+  local ended, heir = ending[1], ending[2]
+  local ids = (call('HGET', key.absorbed, ended) or '') .. ' ' .. ended
+  call('HDEL', key.absorbed, ended)
+  for id in string.gmatch(ids, '%S+') do
+    if heir then call('HSET', key.aliases, id, heir) else call('HDEL', key.aliases, id) end
+  end
+  if heir then call('HSET', key.absorbed, heir, (call('HGET', key.absorbed, heir) or '') .. ids) end
+end
+
+for _, event in ipairs(request.events) do call('XADD', key.events, '*', unpack(event)) end
+if #request.events > 0 then call('XTRIM', key.events, 'MAXLEN', '~', request.most_events) end
+if request.page then call('LPOP', key.queue) end
+
+if request.entry then
+  tip = tip + 1
+  call('HSET', key.log, tip, request.stamp .. request.entry)
+  call('HSET', key.head, 'tip', tip .. ' ' .. request.stamp)
+  if #request.retired > 0 then call('HSET', key.head, 'removed_at', tip) end
+  local oldest, bytes = head_number('log_oldest'), head_number('log_bytes') + STAMP_LENGTH + #request.entry
+  while tip - oldest >= request.log_entries or (bytes > request.log_bytes and tip - oldest > 1) do
+    bytes = bytes - call('HSTRLEN', key.log, oldest)
+    call('HDEL', key.log, oldest)
+    oldest = oldest + 1
+  end
+  call('HSET', key.head, 'log_oldest', oldest, 'log_bytes', bytes)
+end
+if request.writes then
+  if first_in_line == request.worker then pass_turn() else call('LREM', key.turns, 0, request.worker) end
+end
+
+return {DONE, behind and 1 or 0, call('LLEN', key.queue), table.concat(totals)}

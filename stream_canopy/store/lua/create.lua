@@ -1,0 +1,11 @@
+#!lua
+-- Makes the model, and its cursors for a topic, unless they exist.
+
+if call('EXISTS', key.head) == 0 then
+  call('HSET', key.meta, 'format', request.format, 'records', 0)
+  call('HSET', key.head, 'tip', '0 ' .. request.stamp)
+  call('HSET', key.log, 0, request.stamp)
+end
+if call('HEXISTS', key.cursors, request.cursors[1]) == 0 then
+  each_chunk('HSET', key.cursors, request.cursors)
+end

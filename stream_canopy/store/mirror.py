@@ -1,0 +1,141 @@
+"""A model in memory that follows the one in Redis.
+
+The change log names what changed and holds no content, so a deleted record leaves nothing in it.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+
+from stream_canopy.config import Settings
+from stream_canopy.engine.change import Patch, StoredCanopy
+from stream_canopy.engine.model import Model
+from stream_canopy.engine.modes import open_model
+from stream_canopy.engine.shape import Shape
+from stream_canopy.store.connection import Store
+from stream_canopy.store.keys import STAMP_LENGTH, random_ids
+from stream_canopy.store.paging import get_all, get_many
+
+
+class Tip(NamedTuple):
+    """The last log entry. Its stamp tells this history from one that Redis has lost."""
+
+    number: int
+    stamp: str
+
+
+class Entry(msgspec.Struct, array_like=True):
+    """The ids of what one commit changed."""
+
+    canopies: list[str] = []
+    records: list[str] = []
+    groups: list[str] = []  # whose labellers were replaced
+
+    def __bool__(self) -> bool:
+        return bool(self.canopies or self.records or self.groups)
+
+    def extend(self, other: "Entry") -> None:
+        self.canopies += other.canopies
+        self.records += other.records
+        self.groups += other.groups
+
+
+class _Lost(Exception):
+    """The log no longer leads from the mirror to the present."""
+
+
+class Mirror:
+    def __init__(self, store: Store, settings: Settings | None = None) -> None:
+        """With a worker's `settings`, checks the model against them; without, uses the stored ones."""
+        self._store, self._settings = store, settings
+        self.tip: Tip | None = None  # None while there is no model
+        self.model: Model | None = None  # None until it has settled
+        self._doubtful: Entry | None = None
+
+    def doubt(self, entry: Entry) -> None:
+        """These may differ from Redis, although the log does not say so. The next `sync` reads them."""
+        self._doubtful = self._doubtful or Entry()
+        self._doubtful.extend(entry)
+
+    def confirm(self, stamp: str) -> None:
+        """The doubtful changes were stored, as the next log entry."""
+        assert self.tip
+        self.tip, self._doubtful = Tip(self.tip.number + 1, stamp), None
+
+    def sync(self) -> None:
+        """Catches up, to a state that Redis held at one moment. Costs one call when nothing is new."""
+        tip = self._read_tip()
+        if tip == self.tip and self._doubtful is None:
+            return
+        while True:
+            try:
+                if self.model is None or self.tip is None:
+                    self._load(tip)
+                else:
+                    patch = Patch()
+                    tip = self._follow(self.tip, self._doubtful or Entry(), patch)
+                    self.model.restore(patch)
+                    self.tip = tip
+                self._doubtful = None
+                return
+            except _Lost:
+                self.tip = self.model = None
+                tip = self._read_tip()
+
+    def _load(self, tip: Tip | None) -> None:
+        store, keys = self._store, self._store.keys
+        with store.redis() as client:
+            store.check_format(client.hget(keys.meta, "format"))
+            packed = client.hget(keys.head, "shape")
+        if tip is None or packed is None:
+            self.tip, self.model = tip, None
+            return
+        shape = Shape.unpack(packed)
+        model = open_model(shape.run_with(self._settings) if self._settings else shape, random_ids)
+        patch = Patch(kept=dict(get_all(store, keys.kept)))
+        patch.cluster_of = dict.fromkeys(patch.kept)
+        for record, cluster in get_all(store, keys.records).items():
+            patch.cluster_of[record] = cluster.decode()
+        everything = Entry(list(get_all(store, keys.origins)), [], list(get_all(store, keys.labellers)))
+        tip = self._follow(tip, everything, patch)
+        model.restore(patch)
+        self.tip, self.model = tip, model
+
+    def _follow(self, tip: Tip, wanted: Entry, patch: Patch) -> Tip:
+        """Reads what is wanted, then what changed meanwhile, until a pass in which nothing did."""
+        while True:
+            self._read(wanted, patch)
+            latest = self._read_tip()
+            if latest == tip:
+                return tip
+            if latest is None or latest.number <= tip.number:
+                raise _Lost
+            entries = get_many(self._store, self._store.keys.log, range(tip.number, latest.number + 1))
+            stamps = [entry and entry[:STAMP_LENGTH].decode() for entry in entries]
+            if None in stamps or (stamps[0], stamps[-1]) != (tip.stamp, latest.stamp):
+                raise _Lost
+            tip, wanted = latest, Entry()
+            for entry in filter(None, entries[1:]):
+                wanted.extend(msgspec.msgpack.decode(entry[STAMP_LENGTH:], type=Entry))
+
+    def _read(self, wanted: Entry, patch: Patch) -> None:
+        store, keys = self._store, self._store.keys
+        canopies, records, groups = (list(set(ids)) for ids in msgspec.structs.astuple(wanted))
+        origins, centers = get_many(store, keys.origins, canopies), get_many(store, keys.centers, canopies)
+        for canopy, origin, center in zip(canopies, origins, centers, strict=True):
+            group, born = msgspec.msgpack.decode(origin) if origin else ("", 0)
+            patch.canopies[canopy] = StoredCanopy(group, born, center) if origin and center else None
+        patch.kept.update(zip(records, get_many(store, keys.kept, records), strict=True))
+        for record, cluster in zip(records, get_many(store, keys.records, records), strict=True):
+            patch.cluster_of[record] = cluster.decode() if cluster else None
+        pointers = [(pointer or b"").decode().split() for pointer in get_many(store, keys.labellers, groups)]
+        pieces = iter(get_many(store, keys.pieces, [field for fields in pointers for field in fields]))
+        for group, fields in zip(groups, pointers, strict=True):
+            patch.labellers[group] = b"".join([next(pieces) or b"" for _ in fields]) or None
+        patch.marks = {mark: int(value) for mark, value in get_all(store, keys.marks).items()}
+
+    def _read_tip(self) -> Tip | None:
+        with self._store.redis() as client:
+            stored = client.hget(self._store.keys.head, "tip")
+        number, _, stamp = (stored or b"").decode().partition(" ")
+        return Tip(int(number), stamp) if stored else None

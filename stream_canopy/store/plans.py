@@ -1,0 +1,99 @@
+"""The queue that carries a refinement from the refiner to the worker, in pages that one commit can hold."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from stream_canopy.store.connection import Store
+from stream_canopy.store.keys import new_stamp
+
+_PAGE_ITEMS, _PAGE_BYTES, _PIECE_BYTES = 1000, 2_000_000, 2_000_000
+
+
+class Page(msgspec.Struct):
+    refinement: str  # its stamp
+    events: list[dict[str, Any]] = []
+    merged: dict[str, str] = {}
+    labellers: dict[str, str | None] = {}  # by group: the fields of its pieces
+    moves: Any = None
+
+
+class Superseded(Exception):
+    """Another refinement is queued, or has begun since this one did."""
+
+
+class Staging:
+    """One refinement on its way into the queue. Until `seal`, it changes nothing that others read."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._stamp, self._step, self._pieces = store, new_stamp(), 0, 0
+        self.changes: int = self._call({})  # the commits that had changed the model when it began
+
+    def add(
+        self,
+        events: list[dict[str, Any]],
+        merged: Mapping[str, str],
+        labellers: Mapping[str, bytes | None],
+        moves: Any,
+    ) -> None:
+        pointers = self._store_pieces(labellers)
+        event_pages, groups = list(_in_pages(events)), list(pointers)
+        for number in range(max(len(event_pages), -(-len(groups) // _PAGE_ITEMS), moves is not None)):
+            own = event_pages[number] if number < len(event_pages) else []
+            page = Page(
+                self._stamp,
+                own,
+                {event["cluster"]: merged[event["cluster"]] for event in own if event["cluster"] in merged},
+                {group: pointers[group] for group in groups[number * _PAGE_ITEMS :][:_PAGE_ITEMS]},
+                None if number else moves,
+            )
+            self._call({}, msgspec.msgpack.encode(page))
+
+    def seal(self, head: Mapping[str, str | bytes]) -> None:
+        self._call({"seal": [item for pair in head.items() for item in pair]})
+
+    def _store_pieces(self, labellers: Mapping[str, bytes | None]) -> dict[str, str | None]:
+        pointers: dict[str, str | None] = {}
+        waiting: dict[str, bytes] = {}
+        size = 0
+        for group, packed in labellers.items():
+            fields = []
+            for start in range(0, len(packed or b""), _PIECE_BYTES):
+                self._pieces += 1
+                fields.append(field := f"{self._stamp}:{self._pieces}")
+                waiting[field] = (packed or b"")[start : start + _PIECE_BYTES]
+                size += len(waiting[field])
+                if size >= _PIECE_BYTES or len(waiting) == _PAGE_ITEMS:
+                    self._call({"pieces": list(waiting)}, *waiting.values())
+                    waiting, size = {}, 0
+            pointers[group] = " ".join(fields) or None
+        if waiting:
+            self._call({"pieces": list(waiting)}, *waiting.values())
+        return pointers
+
+    def _call(self, request: dict[str, Any], *blobs: bytes) -> Any:
+        reply = self._store.script("stage", request | {"stamp": self._stamp, "step": self._step}, *blobs)
+        if reply is None:
+            raise Superseded
+        self._step += 1
+        return reply
+
+
+def queued(store: Store, most: int | None = None) -> list[Page]:
+    """The pages that wait to be committed, first one first."""
+    with store.redis() as client:
+        pages = client.lrange(store.keys.queue, 0, -1 if most is None else most - 1)
+    return [msgspec.msgpack.decode(page, type=Page) for page in pages]
+
+
+def _in_pages(events: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    page, size = [], 0
+    for event in events:
+        page.append(event)
+        size += len(msgspec.msgpack.encode(event))
+        if len(page) == _PAGE_ITEMS or size >= _PAGE_BYTES:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page
