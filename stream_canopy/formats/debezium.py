@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from stream_canopy.formats.keys import unwrapped
-from stream_canopy.spaces.documents import Row, excerpt
+from stream_canopy.spaces.documents import Row
 
 _WRITES = ("c", "r", "u")  # create, read in a snapshot, update
 
@@ -13,8 +13,8 @@ class Change(NamedTuple):
     deleted: bool
 
 
-def read_change(message: Row) -> Change | None:
-    """None for an event that changes no row. Raises ValueError with the reason."""
+def read_change(message: Row) -> Change:
+    """Raises ValueError, with the reason, for an event that changes no row."""
     event = unwrapped(message)
     if event is None:
         return Change({}, deleted=True)
@@ -25,13 +25,11 @@ def read_change(message: Row) -> Change | None:
         return Change(after, deleted=False)
     if operation == "d":
         return Change(_row(event.get("before")) or {}, deleted=True)
-    if operation == "m":  # a logical decoding message
-        return None
     if operation == "t":
         raise ValueError("the table was truncated, which names no rows: the model still holds its records")
     if operation is None:
         raise ValueError("not a Debezium change event (input.envelope: debezium): it has no `op`")
-    raise ValueError(f"the Debezium event has the unknown op {excerpt(operation)}")
+    raise ValueError("the Debezium event's `op` is none of c, r, u and d, so it changes no row")
 
 
 def _row(image: Any) -> Row | None:

@@ -43,8 +43,8 @@ def to_batch(decoded: Decoded, space: Space) -> tuple[Batch, Ints, dict[int, str
     if not refused:
         batch = Batch(decoded.ids, values, decoded.times, decoded.groups, decoded.deleted)
         return batch, decoded.rows, decoded.rejected
-    refused_rows = decoded.document_rows()[list(refused)]
-    kept = np.flatnonzero(~np.isin(decoded.rows, refused_rows))
+    refused = by_position(decoded.document_rows(), refused)
+    kept = np.flatnonzero(~np.isin(decoded.rows, list(refused)))
     batch = Batch(
         pick(decoded.ids, kept),
         values,
@@ -52,5 +52,9 @@ def to_batch(decoded: Decoded, space: Space) -> tuple[Batch, Ints, dict[int, str
         None if decoded.groups is None else pick(decoded.groups, kept),
         None if decoded.deleted is None else decoded.deleted[kept],
     )
-    rejected = decoded.rejected | dict(zip(refused_rows.tolist(), refused.values(), strict=True))
-    return batch, decoded.rows[kept], dict(sorted(rejected.items()))
+    return batch, decoded.rows[kept], dict(sorted((decoded.rejected | refused).items()))
+
+
+def by_position(rows: Ints, problems: dict[int, str]) -> dict[int, str]:
+    """Reasons by place in `rows`, as reasons by position in the input."""
+    return dict(zip(rows[list(problems)].tolist(), problems.values(), strict=True))

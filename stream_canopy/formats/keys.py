@@ -44,6 +44,8 @@ def unwrapped(value: Any) -> Any:
 
 def key_id(key: Any, path: str | None) -> Any:
     """The id in a key that was read: the field at `path` if it has one, else all its fields joined by `|`."""
+    if isinstance(key, str | Exception):
+        return key
     if not isinstance(key, dict):
         return plain(key)
     if path and (named := follow(key, path)) is not None:

@@ -2,21 +2,27 @@
 
 import gc
 import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
 from stream_canopy.formats.limits import NESTING
-from stream_canopy.spaces.documents import Row
+from stream_canopy.spaces.documents import Row, sort_of
+
+# Each payload's document, and the reasons, by position, for those that have none.
+Parsed = tuple[list[Any], dict[int, str]]
 
 # What the decoders raise on bad input. msgspec's DecodeError is a ValueError.
 BAD_INPUT = (ValueError, TypeError, OverflowError, RecursionError)
 TOO_DEEP = f"the message is nested more than {NESTING} deep"
 
-DECODERS = {"json": msgspec.json.Decoder, "msgpack": msgspec.msgpack.Decoder}
+DECODERS: dict[str, Any] = {"json": msgspec.json.Decoder, "msgpack": msgspec.msgpack.Decoder}
 _DECODE = {name: decoder().decode for name, decoder in DECODERS.items()}
 _TITLES = {"json": "JSON", "msgpack": "msgpack"}
+# Where in the message an error lies. Left out, so that like faults have one reason.
+_PLACE = re.compile(r" \(byte \d+\)| - at .*| '.*'", re.DOTALL)
 
 
 def attempt_each(
@@ -36,8 +42,7 @@ def attempt_each(
             return results, errors
 
 
-def parse_each(payloads: Sequence[Any], format: str) -> tuple[list[Any], dict[int, str]]:
-    """Each payload's document, and the reasons for those that have none."""
+def parse_each(payloads: Sequence[Any], format: str) -> Parsed:
     if format == "text":
         return [{"text": payload.decode(errors="replace").rstrip("\r\n")} for payload in payloads], {}
     values, errors = attempt_each(_DECODE[format], payloads)
@@ -47,14 +52,12 @@ def parse_each(payloads: Sequence[Any], format: str) -> tuple[list[Any], dict[in
             values[position] = _second_try(payloads[position], format, error)
         except ValueError as fault:
             problems[position] = str(fault)
-    for position, reason in check_documents(values).items():
-        problems.setdefault(position, reason)
-    return values, problems
+    return values, dict.fromkeys(too_deep(values), TOO_DEEP) | name_bare_values(values) | problems
 
 
-def check_documents(values: list[Any]) -> dict[int, str]:
-    """Finds those too deep or of no use as a record. A bare vector or text gets its usual field name."""
-    problems = dict.fromkeys(too_deep(values), TOO_DEEP)
+def name_bare_values(values: list[Any]) -> dict[int, str]:
+    """Gives a bare vector or text its usual field. Returns the reasons for values that are no record."""
+    problems = {}
     if set(map(type, values)) != {dict}:
         for position, value in enumerate(values):
             if isinstance(value, list | bytes):
@@ -62,8 +65,7 @@ def check_documents(values: list[Any]) -> dict[int, str]:
             elif isinstance(value, str):
                 values[position] = {"text": value}
             elif not isinstance(value, dict):
-                found = "null" if value is None else f"a lone {type(value).__name__}"
-                problems[position] = f"the message is {found}, not an object (see input.format)"
+                problems[position] = f"the message is {sort_of(value)}, not an object (see input.format)"
     return problems
 
 
@@ -90,7 +92,8 @@ def _second_try(payload: bytes, format: str, error: Exception) -> Row:
             return _lenient_json(payload)
         except BAD_INPUT:
             pass
-    raise ValueError(f"not {_TITLES[format]} (input.format: {format}): {_guess(payload, format) or error}")
+    fault = "its text is not UTF-8" if isinstance(error, UnicodeError) else _PLACE.sub("", str(error))
+    raise ValueError(f"not {_TITLES[format]} (input.format: {format}): {_guess(payload, format) or fault}")
 
 
 def _lenient_json(payload: bytes) -> Any:

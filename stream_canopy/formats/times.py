@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from stream_canopy.spaces.base import Floats
-from stream_canopy.spaces.documents import excerpt
 
 # 1e11 is the year 5138 in seconds and 1973 in milliseconds, so a number's size tells its unit.
 _UNIT_STARTS = np.array([1e11, 1e14, 1e17])
@@ -21,11 +20,11 @@ def read_times(values: list[Any], fallback: Floats, path: str) -> tuple[Floats, 
     """Each value's time, or its fallback where it is missing; and the reasons for those that are no time."""
     numeric = set(map(type, values)) <= {int, float}
     written = np.array(values if numeric else list(map(_number, values)), np.float64)
-    problems = {
-        position: f"{path} (input.time) is neither ISO 8601, such as 2026-01-31T08:00:00Z, nor seconds, "
-        f"milliseconds or microseconds since 1970: {excerpt(values[position])}"
-        for position in np.flatnonzero((written < 0) | (written >= _LARGEST)).tolist()
-    }
+    problems = dict.fromkeys(
+        np.flatnonzero((written < 0) | (written >= _LARGEST)).tolist(),
+        f"{path} (input.time) is neither ISO 8601, such as 2026-01-31T08:00:00Z, nor seconds, "
+        "milliseconds or microseconds since 1970",
+    )
     seconds = written / _UNITS[np.searchsorted(_UNIT_STARTS, written, side="right")]
     return np.where(np.isnan(written), fallback, seconds), problems
 

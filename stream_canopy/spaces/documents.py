@@ -3,7 +3,7 @@
 import math
 import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -17,6 +17,16 @@ Row = dict[str, Any]
 Positions = Sequence[int] | NDArray[np.int64]
 
 _NUMBER_TYPES = {float, int}
+_SORTS = {
+    type(None): "null",
+    bool: "a boolean",
+    int: "a number",
+    float: "a number",
+    str: "text",
+    bytes: "bytes",
+    list: "a list",
+    dict: "an object",
+}
 
 
 class Numbers(NamedTuple):
@@ -28,6 +38,12 @@ class Numbers(NamedTuple):
     flat: NDArray[np.float64]
     lengths: NDArray[np.int64]
     problems: dict[int, str]
+
+    @staticmethod
+    def of(array: NDArray[Any]) -> "Numbers":
+        """From one number, or one row of them, for each document."""
+        width = array.shape[1] if array.ndim > 1 else 1
+        return Numbers(array.astype(np.float64, copy=False).ravel(), np.full(len(array), width, np.int64), {})
 
     def take(self, positions: Positions) -> "Numbers":
         chosen = np.asarray(positions, np.int64)
@@ -60,6 +76,13 @@ class Documents:
     @staticmethod
     def of(values: Any, fields: Sequence[str]) -> "Documents":
         """Records as a caller writes them: dictionaries, or the bare values of the model's `fields`."""
+        if (
+            isinstance(values, np.ndarray)
+            and values.ndim == 2
+            and values.dtype.kind in "fiu"
+            and len(fields) == 1
+        ):
+            return Columns({fields[0]: values}, len(values))
         return Documents([value if isinstance(value, dict) else _named(value, fields) for value in values])
 
     @staticmethod
@@ -91,13 +114,57 @@ class Documents:
     def column(self, path: str) -> list[Any]:
         """The field as data that both JSON and msgpack can hold, and None where it is missing."""
         values = self.sent(path)
-        if set(map(type, values)) <= {str, type(None)}:
+        types = set(map(type, values))
+        if types <= {str, type(None)} or (
+            types == {int} and plain(ends := [min(values), max(values)]) == ends
+        ):
             return values
         return list(map(plain, values))
 
     def numbers(self, path: str) -> Numbers:
         """The field as numbers: one, a list of them, either as text, or little-endian float32 bytes."""
         return numbers_of(self.sent(path), path)
+
+
+class Columns(Documents):
+    """A table. A column is a list, or a numeric array with one number or one row for each document."""
+
+    def __init__(self, columns: Mapping[str, list[Any] | NDArray[Any]], count: int) -> None:
+        self.columns, self._count = columns, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def take(self, positions: Positions) -> Documents:
+        chosen = np.asarray(positions, np.int64)
+        columns = {
+            key: column[chosen] if isinstance(column, np.ndarray) else pick(column, chosen)
+            for key, column in self.columns.items()
+        }
+        return Columns(columns, len(chosen))
+
+    def rows(self) -> Sequence[Row]:
+        cells = zip(*map(self.sent, self.columns), strict=True)
+        return [dict(zip(self.columns, row, strict=True)) for row in cells]
+
+    def paths(self) -> dict[str, int]:
+        paths: Counter[str] = Counter()
+        for key, column in self.columns.items():
+            if isinstance(column, np.ndarray):
+                paths[key] = len(column)
+            elif dict in set(map(type, column)):
+                paths.update(path for cell in column for path in _leaves({key: cell}))
+            else:
+                paths[key] = sum(cell is not None for cell in column)
+        return +paths
+
+    def sent(self, path: str) -> list[Any]:
+        column = column_at(self.columns, path, self._count)
+        return column.tolist() if isinstance(column, np.ndarray) else column
+
+    def numbers(self, path: str) -> Numbers:
+        column = self.columns.get(path)
+        return Numbers.of(column) if isinstance(column, np.ndarray) else super().numbers(path)
 
 
 class _Joined(Documents):
@@ -163,6 +230,15 @@ def follow(row: Any, path: str) -> Any:
     return None
 
 
+def column_at(columns: Mapping[str, Any], path: str, count: int) -> Any:
+    """`follow` for documents that are held as a column for each top-level key."""
+    if path in columns:
+        return columns[path]
+    parents = [key for key in columns if path.startswith(f"{key}.")]
+    rows = zip(*(columns[key] for key in parents), strict=True)
+    return [follow(dict(zip(parents, row, strict=True)), path) for row in rows] or [None] * count
+
+
 def plain(value: Any) -> Any:
     """NaN and infinities become None; bytes become hex; dates and integers past 64 bits become text."""
     if value is None or isinstance(value, str | bool):
@@ -193,7 +269,7 @@ def numbers_of(values: list[Any], path: str) -> Numbers:
         if types == {list} and set(map(type, items := list(chain.from_iterable(values)))) <= _NUMBER_TYPES:
             return Numbers(_floats(items), _lengths(values), {})
         if types == {bytes} and not ((sizes := _lengths(values)) % 4).any():
-            return Numbers(_widened(b"".join(values)), sizes // 4, {})
+            return Numbers(widened(b"".join(values)), sizes // 4, {})
     except struct.error:  # an integer past float64's range, which the loop below names
         pass
     rows, problems = [], {}
@@ -206,10 +282,15 @@ def numbers_of(values: list[Any], path: str) -> Numbers:
     return Numbers(np.frombuffer(b"".join(rows), np.float64), _lengths(rows) // 8, problems)
 
 
-def excerpt(value: Any) -> str:
-    """A value as a message quotes it: short, and safe to print or encode."""
-    written = repr(value[:60] if isinstance(value, str | bytes) else plain(value))
-    return written if len(written) <= 60 else f"{written[:57]}..."
+def widened(packed: bytes) -> NDArray[np.float64]:
+    """Little-endian float32 bytes as float64."""
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return np.frombuffer(packed, "<f4").astype(np.float64)
+
+
+def sort_of(value: Any) -> str:
+    """How a reason names a value. Reasons are counted and kept, so they never quote a record."""
+    return _SORTS.get(type(value), f"a value of type {type(value).__name__}")
 
 
 def _named(value: Any, fields: Sequence[str]) -> Row:
@@ -237,11 +318,6 @@ def _floats(items: Sequence[float]) -> NDArray[np.float64]:
     return np.frombuffer(struct.Struct(f"{len(items)}d").pack(*items), np.float64)
 
 
-def _widened(packed: bytes) -> NDArray[np.float64]:
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        return np.frombuffer(packed, "<f4").astype(np.float64)
-
-
 def _row_of_floats(value: Any) -> bytes:
     if value is None:
         raise ValueError("is missing")
@@ -249,8 +325,8 @@ def _row_of_floats(value: Any) -> bytes:
         return value.astype(np.float64).tobytes()
     if isinstance(value, bytes):
         if len(value) % 4:
-            raise ValueError(f"has {len(value)} bytes, which is not a whole number of float32 values")
-        return _widened(value).tobytes()
+            raise ValueError("has bytes that are not a whole number of float32 values")
+        return widened(value).tobytes()
     if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
         value = value[1:-1].split("," if "," in value else None)
     items = value if isinstance(value, list | tuple) else [value]
@@ -270,4 +346,4 @@ def _float(item: Any) -> float:
             raise ValueError("has a number too large for float64") from None
         except (TypeError, ValueError):
             pass
-    raise ValueError(f"is not numeric: it has {'null' if item is None else excerpt(item)}")
+    raise ValueError(f"is not numeric: it holds {sort_of(item)}")

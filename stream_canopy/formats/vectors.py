@@ -1,0 +1,173 @@
+"""The quick way through messages that hold a vector: straight into a matrix, with no dictionaries.
+
+A layout is learnt from a few messages of each batch. Any message that strays from it is handed back to
+`parsing`, so the answers are the same either way.
+"""
+
+import struct
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import starmap
+from operator import attrgetter
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+
+from stream_canopy.formats.limits import NESTING
+from stream_canopy.formats.parsing import DECODERS, attempt_each, parse_each, too_deep
+from stream_canopy.spaces.base import Flags, Floats, Ints
+from stream_canopy.spaces.documents import Documents, Numbers, Positions, Row, column_at, pick, widened
+
+_FEWEST_MESSAGES = 32
+_SAMPLES = 3
+_MOST_KEYS = 64
+_FLOATS_AT_ONCE = 8192  # decoded Python floats that still fit the CPU's cache
+_MSGPACK_FLOATS = {0xCA: ">f4", 0xCB: ">f8"}
+
+
+class VectorDocuments(Documents):
+    def __init__(
+        self, payloads: Sequence[bytes], format: str, name: str, matrix: Floats, others: dict[str, list[Any]]
+    ) -> None:
+        self._payloads, self._format = payloads, format
+        self._name, self._matrix, self._others = name, matrix, others
+
+    def __len__(self) -> int:
+        return len(self._matrix)
+
+    def take(self, positions: Positions) -> Documents:
+        others = {key: pick(column, positions) for key, column in self._others.items()}
+        matrix = self._matrix[np.asarray(positions, np.int64)]
+        return VectorDocuments(pick(self._payloads, positions), self._format, self._name, matrix, others)
+
+    def rows(self) -> Sequence[Row]:
+        return parse_each(self._payloads, self._format)[0]
+
+    def sent(self, path: str) -> list[Any]:
+        if path == self._name:
+            return Documents(self.rows()).sent(path)
+        return column_at(self._others, path, len(self))
+
+    def numbers(self, path: str) -> Numbers:
+        return Numbers.of(self._matrix) if path == self._name else super().numbers(path)
+
+
+def parse_vectors(payloads: Sequence[bytes], format: str) -> tuple[Documents, Ints] | None:
+    """The documents of the payloads that follow the batch's layout, and their positions."""
+    if len(payloads) < _FEWEST_MESSAGES or format not in DECODERS:
+        return None
+    layout = _learn(payloads[:: len(payloads) // _SAMPLES][:_SAMPLES], format)
+    return layout.parse(payloads) if layout else None
+
+
+class _Layout:
+    def __init__(self, format: str, others: tuple[str, ...], name: str, size: int, form: str) -> None:
+        """`form` is how the numbers are sent: "bin", "list", or the type of each in a msgpack array."""
+        self._format, self._others, self._name, self._size, self._form = format, others, name, size, form
+        vector: Any
+        if form == "bin":
+            vector = Annotated[bytes, msgspec.Meta(min_length=4 * size, max_length=4 * size)]
+        elif form == "list":
+            vector = Annotated[list[float], msgspec.Meta(min_length=size, max_length=size)]
+        else:
+            vector = msgspec.Raw
+        keys = {f"other{number}": key for number, key in enumerate(others)}
+        message = msgspec.defstruct(
+            "Message",
+            [("vector", vector), *((field, Any, None) for field in keys)],
+            rename={"vector": name, **keys},
+            forbid_unknown_fields=True,
+            gc=False,
+        )
+        self._decode = DECODERS[format](message).decode
+        self._getters = {key: attrgetter(field) for field, key in keys.items()}
+
+    def parse(self, payloads: Sequence[bytes]) -> tuple[Documents, Ints]:
+        fits = np.ones(len(payloads), np.bool_)
+        vectors: list[Any] = []
+        others: dict[str, list[Any]] = {key: [] for key in self._others}
+        pack = struct.Struct(f"{self._size}d").pack
+        step = max(1, _FLOATS_AT_ONCE // self._size) if self._form == "list" else len(payloads)
+        for start in range(0, len(payloads), step):
+            messages, errors = attempt_each(self._decode, payloads[start : start + step])
+            if errors:
+                fits[[start + position for position in errors]] = False
+                messages = list(filter(None, messages))
+            sent = map(attrgetter("vector"), messages)
+            vectors.extend(starmap(pack, sent) if self._form == "list" else sent)
+            for key, getter in self._getters.items():
+                others[key].extend(map(getter, messages))
+        matrix, sound = self._matrix(vectors)
+        for column in others.values():
+            sound[too_deep(column, NESTING - 1)] = False
+        positions = np.flatnonzero(fits)
+        fitting = payloads if len(positions) == len(payloads) else pick(payloads, positions)
+        documents = VectorDocuments(fitting, self._format, self._name, matrix, others)
+        return (
+            (documents, positions)
+            if sound.all()
+            else (documents.take(np.flatnonzero(sound)), positions[sound])
+        )
+
+    def _matrix(self, vectors: list[Any]) -> tuple[Floats, Flags]:
+        """Also which rows really are `size` numbers."""
+        if self._form in ("bin", "list"):
+            joined = b"".join(vectors)
+            flat = widened(joined) if self._form == "bin" else np.frombuffer(joined, np.float64)
+            return flat.reshape(-1, self._size), np.ones(len(vectors), np.bool_)
+        head = msgspec.msgpack.encode([None] * self._size)[: -self._size]
+        tag = next(tag for tag, form in _MSGPACK_FLOATS.items() if form == self._form)
+        array = np.dtype(
+            [("head", "u1", (len(head),)), ("items", [("tag", "u1"), ("value", self._form)], (self._size,))]
+        )
+        if set(map(len, vectors)) != {array.itemsize}:
+            vectors = [raw if len(raw) == array.itemsize else bytes(array.itemsize) for raw in vectors]
+        rows = np.frombuffer(b"".join(vectors), array)
+        sound = (rows["head"] == list(head)).all(axis=1) & (rows["items"]["tag"] == tag).all(axis=1)
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            return rows["items"]["value"].astype(np.float64), sound
+
+
+_layout = lru_cache(maxsize=32)(_Layout)
+
+
+def _learn(samples: Sequence[bytes], format: str) -> _Layout | None:
+    rows, errors = attempt_each(DECODERS[format](dict[str, Any]).decode, samples)
+    keys: dict[str, None] = {}
+    vectors: Counter[tuple[str, int, str]] = Counter()
+    for position, row in enumerate(rows):
+        if position not in errors:
+            keys.update(dict.fromkeys(row))
+            vectors.update(filter(None, (_vector(key, value) for key, value in row.items())))
+    # msgspec cannot name a field with a quote, a backslash or a control character.
+    if (
+        not vectors
+        or len(keys) > _MOST_KEYS
+        or not all(key.isprintable() and not {*key} & {*'"\\'} for key in keys)
+    ):
+        return None
+    name, size, form = max(vectors, key=lambda vector: (vectors[vector], vector[1]))
+    if form == "list" and format == "msgpack":
+        form = _array_form(samples, name, size)
+    return _layout(format, tuple(key for key in keys if key != name), name, size, form)
+
+
+def _vector(key: str, value: Any) -> tuple[str, int, str] | None:
+    if isinstance(value, bytes) and value and len(value) % 4 == 0:
+        return key, len(value) // 4, "bin"
+    if isinstance(value, list) and value and type(value[0]) in (int, float):
+        return key, len(value), "list"
+    return None
+
+
+def _array_form(samples: Sequence[bytes], name: str, size: int) -> str:
+    """The numbers' type if the samples have only floats of one width, which can be read in place."""
+    rows, _ = attempt_each(msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode, samples)
+    arrays = [bytes(row[name]) for row in rows if row and name in row]
+    for tag, form in _MSGPACK_FLOATS.items():
+        step = 1 + np.dtype(form).itemsize
+        if all(array[-size * step :: step] == bytes([tag]) * size for array in arrays):
+            return form
+    return "list"
