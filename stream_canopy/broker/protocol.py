@@ -11,6 +11,10 @@ class Interrupted(Unavailable):
     """A publish failed or its outcome is unknown. The worker takes its partitions again."""
 
 
+class TopicMissing(Unavailable):
+    """The input topic does not exist, or not yet again."""
+
+
 class Position(NamedTuple):
     offset: int  # the next one to read
     stamp: str
@@ -35,19 +39,28 @@ class Broker(Protocol):
     def prepare(self) -> None:
         """Checks the input topic, creates missing output topics, and joins the group."""
 
+    def size_limit(self, topic: str) -> int:
+        """The most bytes of key, value and headers that an output topic takes in one message.
+
+        A larger message is published with an empty value and its size in the header `oversize`.
+        """
+
     def poll(self, limit: int, timeout: float) -> list[Run]:
         """Up to `limit` messages. Waits up to `timeout` for the first one and never to fill the batch.
 
-        Gives nothing from a rebalance until the next `seek`. Raises OutOfRange.
+        At most one run per partition. Gives nothing from a rebalance until the next `take` and `seek`.
+        Raises OutOfRange.
         """
 
     def rebalanced(self) -> bool:
-        """Whether the assignment was changed or lost since the last `take`."""
+        """Whether a `take` is due: since the last one the assignment was changed or lost, a poll raised,
+        or the input topic was made again."""
 
     def take(self) -> list[int]:
         """The partitions owned now. Saves the group metadata that `publish` uses until the next take.
 
         Also aborts a transaction that was left open, and replaces a producer that cannot go on.
+        Nothing is owned in the middle of a rebalance.
         """
 
     def committed(self, partitions: Sequence[int]) -> dict[int, Position]:
@@ -65,10 +78,16 @@ class Broker(Protocol):
         """Reads on from these offsets, dropping anything fetched ahead."""
 
     def positions(self) -> dict[int, int]:
-        """The next offset to read in each owned partition, past markers and aborted messages."""
+        """The next offset to read in each owned partition, past markers and aborted messages.
+
+        Empty whenever `poll` gives nothing for want of a `take` and `seek`.
+        """
 
     def publish(self, outgoing: Sequence[Outgoing], positions: Mapping[int, Position]) -> None:
-        """Starts to send the messages and commit the positions, in one transaction. See `confirm`."""
+        """Starts to send the messages and commit the positions, in one transaction. See `confirm`.
+
+        There is at least one position, and each is in a partition of the last `take`.
+        """
 
     def confirm(self) -> None:
         """Returns once the last `publish` has succeeded; raises Interrupted if that is not certain.

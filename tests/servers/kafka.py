@@ -18,7 +18,15 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+)
 
 from tests.servers.process import HOST, Server, free_port, program, wait_until
 
@@ -98,6 +106,16 @@ class Kafka:
     def create_topic(self, topic, partitions=1, config=None):
         _results(self.admin.create_topics([NewTopic(topic, partitions, config=config or {})]))
         self._wait_for_leaders(topic, partitions)
+
+    def topic_config(self, topic):
+        (config,) = _results(self.admin.describe_configs([ConfigResource("topic", topic)])).values()
+        return {key: entry.value for key, entry in config.items()}
+
+    def set_topic_config(self, topic, key, value):
+        entry = ConfigEntry(key, value, incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", topic, incremental_configs=[entry])
+        _results(self.admin.incremental_alter_configs([resource]))
+        wait_until(lambda: self.topic_config(topic)[key] == value, f"the new {key}")
 
     def add_partitions(self, topic, total):
         _results(self.admin.create_partitions([NewPartitions(topic, total)]))
