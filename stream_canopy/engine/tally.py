@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-import numba
 import numpy as np
 
 from stream_canopy.engine.change import Arrivals, Tally
 from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.compiled import kernel
 
 
 def tally(starts: Ints, born: Ints, times: Floats, names: Mapping[int, str]) -> tuple[Tally, Ints, Arrivals]:
@@ -20,7 +20,7 @@ def tally(starts: Ints, born: Ints, times: Floats, names: Mapping[int, str]) -> 
     return sums, positions, Arrivals(positions[starts[:-1]], rank)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _sum_up(starts: Ints, born: Ints, times: Floats) -> tuple[Ints, Ints, Ints, Floats, Floats, Ints, Ints]:
     # A hash table, so that a small batch costs little in a large model.
     most = min(len(born), born.max() + 1) if len(born) else 0

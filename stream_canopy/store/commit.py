@@ -3,6 +3,7 @@
 import enum
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.change import STATS, Change, Stats
 from stream_canopy.engine.model import Model
 from stream_canopy.engine.shape import Shape
+from stream_canopy.formats.wire import Outgoing
 from stream_canopy.refine.clusters import ClusterEvent, is_live
 from stream_canopy.spaces.base import Floats
 from stream_canopy.store.connection import Store
@@ -62,15 +64,17 @@ class Commit:
         self._request |= {name: [] for name in ("canopies", "payloads", "retired", "relabelled", "ended")}
         self._events: list[list[Any]] = []
 
-    @property
-    def cost(self) -> float:
+    def cost(self, outputs: Mapping[int, Sequence[Outgoing]]) -> float:
         """Roughly the microseconds for which the script will hold Redis."""
         request, fields = self._request, sum(map(len, self._set.values())) // 2
-        removed = sum(map(len, self._delete.values()))
-        size = sum(map(len, (*self._outboxes.values(), *request["payloads"], *self._set.get("centers", ()))))
-        size += sum(map(len, self._set.get("kept", ())))
-        entries = 2 * len(request["canopies"]) + len(request["payloads"]) + 2 * len(self._events)
-        return 2 * entries + 1.5 * (fields + removed) + size / 400
+        fields += sum(map(len, self._delete.values())) + len(request["payloads"])
+        blobs = (*request["payloads"], *self._set.get("centers", ()), *self._set.get("kept", ()))
+        size = sum(map(len, blobs))
+        for part in chain.from_iterable(outputs.values()):
+            # Every 16th message stands for its neighbours, or this would be a cost of its own.
+            some = part.values[::16]
+            size += (sum(map(len, filter(None, some))) // len(some) + 20) * len(part.values)
+        return 4 * (len(request["canopies"]) + len(self._events)) + 2 * fields + size / 400
 
     def settle(self, shape: Shape) -> None:
         self.entry = Entry()
@@ -93,7 +97,7 @@ class Commit:
         self._put("records", change.cluster_of)
         self._put("marks", change.marks)
         self._clusters(change.events, change.merged)
-        self.count(records=change.records)
+        self._add["meta"]["records"] = change.records
         if tally := change.tally:
             self._totals(change, tally.counts, now=0.0)
         canopies = [*(founded.canopies if founded else ()), *change.retired]
@@ -103,7 +107,7 @@ class Commit:
         if change.tally or change.retired or change.kept:
             self._add["head"]["changes"] = 1
 
-    def sample(self, model: Model, change: Change, batch: Batch, weights: Floats, now: float) -> None:
+    def offer(self, model: Model, change: Change, batch: Batch, weights: Floats, now: float) -> None:
         """Offers the batch to the reservoirs. `weights` may be too low; the script knows the true ones."""
         assert change.tally and change.arrivals
         size, half_life = sampling.places(model.shape, len(model)), model.settings.refine.half_life
@@ -131,12 +135,10 @@ class Commit:
         self._add["head"]["revision"] = 1
         self._put("labellers", page.labellers)
 
-    def count(self, **amounts: int) -> None:
-        self._add["meta"].update({name: amount for name, amount in amounts.items() if amount})
-
-    def reject(self, reasons: Iterable[str]) -> None:
+    def pass_over(self, reasons: Iterable[str], skipped: int, filtered: int) -> None:
+        """Counts the messages that gave the model nothing."""
         counted = Counter(reasons)
-        self.count(rejected=counted.total())
+        self._add["meta"].update(+Counter(rejected=counted.total(), skipped=skipped, filtered=filtered))
         for place, (reason, times) in enumerate(counted.most_common()):
             self._add["reasons"][reason if place < LIMITS["most_reasons"] else "other reasons"] += times
 
@@ -190,6 +192,24 @@ class Commit:
         for event in events:
             fields = ((name, event[name]) for name in _STREAMED.split() if name in event)
             self._events.append([text for name, value in fields for text in (name, _as_text(value))])
+
+
+class Reservoirs:
+    """Remembers each canopy's weight from its last commit, so that few records are offered in vain."""
+
+    def __init__(self) -> None:
+        self._weights: dict[str, float] = {}
+
+    def offer(self, commit: Commit, model: Model, change: Change, batch: Batch, now: float) -> None:
+        if change.tally and change.arrivals:
+            if len(self._weights) > 2 * len(model):
+                self._weights.clear()
+            known = map(self._weights.get, change.tally.canopies, repeat(0.0))
+            commit.offer(model, change, batch, np.fromiter(known, float), now)
+
+    def update(self, change: Change, stats: Stats) -> None:
+        if change.tally and change.arrivals:
+            self._weights.update(zip(change.tally.canopies, stats["weight"].tolist(), strict=True))
 
 
 def describe(shape: Shape) -> dict[str, Any]:

@@ -95,7 +95,7 @@ class Store:
     def check_format(self, stored: bytes | None) -> None:
         if stored is not None and int(stored) > FORMAT:
             raise CanopyError(
-                f"model {self.name} is stored in format {int(stored)}, and this release reads up to {FORMAT}. "
+                f"model {self.name} is in format {int(stored)}, and this release reads up to {FORMAT}. "
                 "Upgrade stream-canopy"
             )
 

@@ -82,6 +82,10 @@ class Mirror:
                 self.tip = self.model = None
                 tip = self._read_tip()
 
+    def reload(self) -> None:
+        self.tip = self.model = None
+        self.sync()
+
     def _load(self, tip: Tip | None) -> None:
         store, keys = self._store, self._store.keys
         with store.redis() as client:

@@ -1,10 +1,13 @@
 """The queue that carries a refinement from the refiner to the worker, in pages that one commit can hold."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
+from stream_canopy.config import Settings
+from stream_canopy.engine.shape import Shape
 from stream_canopy.store.connection import Store
 from stream_canopy.store.keys import new_stamp
 
@@ -28,7 +31,7 @@ class Staging:
 
     def __init__(self, store: Store) -> None:
         self._store, self._stamp, self._step, self._pieces = store, new_stamp(), 0, 0
-        self.changes: int = self._call({})  # the commits that had changed the model when it began
+        self._changes: int = self._call({})  # the commits that had changed the model when it began
 
     def add(
         self,
@@ -50,8 +53,10 @@ class Staging:
             )
             self._call({}, msgspec.msgpack.encode(page))
 
-    def seal(self, head: Mapping[str, str | bytes]) -> None:
-        self._call({"seal": [item for pair in head.items() for item in pair]})
+    def seal(self, shape: Shape, report: bytes) -> None:
+        """Also stores the refinement's settings, by which readers judge a record."""
+        refined = _mark(self._changes, shape.settings)
+        self._call({"seal": ["refined", refined, "report", report, "shape", shape.pack()]})
 
     def _store_pieces(self, labellers: Mapping[str, bytes | None]) -> dict[str, str | None]:
         pointers: dict[str, str | None] = {}
@@ -78,6 +83,18 @@ class Staging:
             raise Superseded
         self._step += 1
         return reply
+
+
+def is_refined(store: Store, settings: Settings) -> bool:
+    """Whether the clusters take in every commit so far, under these settings."""
+    with store.redis() as client:
+        pipeline = client.pipeline(transaction=False).hmget(store.keys.head, ["changes", "refined"])
+        (changes, refined), waiting = pipeline.exists(store.keys.queue).execute()
+    return not waiting and refined == _mark(int(changes or 0), settings).encode()
+
+
+def _mark(changes: int, settings: Settings) -> str:
+    return f"{changes} {zlib.crc32(msgspec.json.encode(settings.refine, enc_hook=float))}"
 
 
 def queued(store: Store, most: int | None = None) -> list[Page]:

@@ -21,7 +21,7 @@ end
 if request.page and head('sealed') ~= request.page then return {REFUSED} end
 
 local now = now_ms()
-if request.writes and now < head_number('paused_until') then return {WAIT} end
+if (request.writes or request.in_line) and now < head_number('paused_until') then return {WAIT} end
 
 -- Workers that add to the log take turns, or a slow one would be stale for ever.
 local function pass_turn()

@@ -1,0 +1,45 @@
+"""Messages that were polled and are not committed yet."""
+
+from collections.abc import Sequence
+
+from stream_canopy.formats.wire import Run
+
+_SMALLEST, _FIRST, _LARGEST = 16, 1024, 20_000
+
+
+class Intake:
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.limit = _FIRST  # the size of the next batch
+
+    def peek(self) -> list[Run]:
+        return _split(self.runs, self.limit)[0]
+
+    def drop(self, count: int) -> None:
+        self.runs = _split(self.runs, count)[1]
+
+    def pace(self, count: int, load: float) -> None:
+        """Sizes the next batch from the last, which had `count` messages and used `load` of its budget."""
+        if count >= self.limit or load > 1:
+            fitting = count / max(load, 0.25)
+            self.limit = int(min(_LARGEST, max(_SMALLEST, fitting)))
+
+
+def count(runs: Sequence[Run]) -> int:
+    return sum(len(run.offsets) for run in runs)
+
+
+def _split(runs: list[Run], size: int) -> tuple[list[Run], list[Run]]:
+    for at, run in enumerate(runs):
+        if size < len(run.offsets):
+            first, rest = _cut(run, slice(size)), _cut(run, slice(size, None))
+            return [*runs[:at], first] if size else runs[:at], [rest, *runs[at + 1 :]]
+        size -= len(run.offsets)
+    return runs, []
+
+
+def _cut(run: Run, rows: slice) -> Run:
+    headers = run.headers and run.headers[rows]
+    return Run(
+        run.partition, run.offsets[rows], run.keys[rows], run.values[rows], run.timestamps[rows], headers
+    )

@@ -1,0 +1,67 @@
+"""The work that is done beside the loop, on a copy of the model."""
+
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from stream_canopy.config import Settings
+from stream_canopy.engine import limits
+from stream_canopy.engine.model import Model
+from stream_canopy.refine.clusters import Report
+from stream_canopy.service.partitions import Progress
+from stream_canopy.service.pulse import Pulse
+from stream_canopy.store import plans
+from stream_canopy.store.connection import Store
+from stream_canopy.store.ledger import RedisLedger
+from stream_canopy.store.mirror import Mirror
+
+
+class Refined(NamedTuple):
+    at: float
+    seconds: float
+    events: int
+    distances: int
+    unrestricted: int
+    notes: list[str]
+
+
+class Jobs:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings, self._store = settings, store
+        self._mirror, self._pulse = Mirror(store, settings), Pulse(settings, store)
+
+    def expired(self, progress: Progress) -> limits.Stale:
+        cutoff, model = progress.time - (self._settings.canopy.expire_after or 0), self._model()
+        return limits.seen_before(RedisLedger(self._store, model.space), list(model.group_of), cutoff)
+
+    def refine(self, progress: Progress) -> Refined | None:
+        """Queues a refinement in Redis, unless the clusters are up to date."""
+        self._pulse.tick(started := time.time(), progress.time, progress.lag)
+        if plans.is_refined(self._store, self._settings):
+            return None
+        try:
+            staging = plans.Staging(self._store)
+            model = self._model()
+            ledger, report, events = RedisLedger(self._store, model.space), Report(), 0
+            self._pulse.count(model, ledger)
+            for plan in model.refine(ledger, progress.time):
+                self._pulse.mark(plan.events, ledger)
+                labellers = {group: own.pack() if own else None for group, own in plan.labellers.items()}
+                staging.add(plan.events, plan.merged, labellers, plan.moves)
+                report.add(plan.report)
+                events += len(plan.events)
+            seconds = round(time.time() - started, 3)
+            refined = Refined(started, seconds, events, report.distances, report.unrestricted, report.notes)
+            staging.seal(model.shape, msgspec.json.encode(refined._asdict()))
+        except BaseException:
+            # The copy takes its plans to be on their way.
+            self._mirror = Mirror(self._store, self._settings)
+            raise
+        return refined
+
+    def _model(self) -> Model:
+        self._mirror.sync()
+        if self._mirror.model is None:
+            raise plans.Superseded
+        return self._mirror.model
