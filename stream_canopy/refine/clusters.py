@@ -12,6 +12,13 @@ from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 # An example is {"id": ..., "value": ...}; long vectors leave the value out.
 ClusterEvent = dict[str, Any]
 
+_MOST_NOTES = 10
+
+
+def is_live(event: ClusterEvent) -> bool:
+    """Whether a cluster whose latest event is this one still exists."""
+    return event["event"] not in ("merged", "retired")
+
 
 @dataclass(slots=True)
 class Sample:
@@ -40,6 +47,11 @@ class Report:
     distances: int = 0  # expensive distances taken
     unrestricted: int = 0  # those the same work takes with no canopies
     notes: list[str] = field(default_factory=list)  # such as a number of clusters that could not be met
+
+    def add(self, other: "Report") -> None:
+        self.distances += other.distances
+        self.unrestricted += other.unrestricted
+        self.notes = list(dict.fromkeys(self.notes + other.notes))[:_MOST_NOTES]
 
 
 @dataclass(slots=True)

@@ -12,7 +12,7 @@ from stream_canopy.refine.clusters import ClusterEvent, Labeller, Partition, Ref
 from stream_canopy.refine.events import compare, summarise, whole_sizes
 from stream_canopy.refine.identity import Succession, succeed
 from stream_canopy.refine.pairs import take_rows
-from stream_canopy.spaces.base import Neighbours
+from stream_canopy.spaces.base import Ints, Neighbours
 
 
 class _Packed(msgspec.Struct):
@@ -39,24 +39,19 @@ def refine_sample(
     `previous` names those clusters instead. Records that lie in no canopy or weigh nothing are left out.
     """
     if not sample.ids:
-        return _retire(clusters)
+        return retire(clusters)
     joined = centers.search(sample.values)
     rows = np.flatnonzero((np.diff(joined.starts) > 0) & (sample.weights > 0))
     if not len(rows):
-        return _retire(clusters)
+        return retire(clusters)
     if len(rows) < len(sample.ids):
         sample = Sample([sample.ids[row] for row in rows], sample.values[rows], sample.weights[rows])
         joined, previous = take_rows(joined, rows), previous and [previous[row] for row in rows.tolist()]
     if previous is None:
         previous = labeller.label(centers, sample.values, joined) if labeller else [None] * len(rows)
     parts = partition(centers, sample, joined, labeller, settings)
-    succession = succeed(parts.labels, sample.weights, previous, clusters, new_ids)
-    before = np.array(
-        [clusters[cluster]["size"] if cluster in clusters else -1 for cluster in succession.ids]
-    )
-    sizes = whole_sizes(np.bincount(parts.labels, sample.weights).astype(np.float64), before)
-    summaries = summarise(centers, sample, joined.slots[joined.starts[:-1]], parts.labels, sizes)
-    live, events = compare(clusters, succession, summaries)
+    homes = joined.slots[joined.starts[:-1]]
+    succession, live, events = announce(centers, sample, homes, parts.labels, previous, clusters, new_ids)
     return Refinement(live, events, succession.merged, parts.labeller(succession.ids), parts.report)
 
 
@@ -68,6 +63,22 @@ def partition(
     return prototypes.partition(centers, sample, joined, previous, settings)
 
 
-def _retire(clusters: Mapping[str, ClusterEvent]) -> Refinement:
+def announce(
+    centers: Centers,
+    sample: Sample,
+    homes: Ints,
+    labels: Ints,
+    previous: Sequence[str | None],
+    clusters: Mapping[str, ClusterEvent],
+    new_ids: NewIds,
+) -> tuple[Succession, dict[str, ClusterEvent], list[ClusterEvent]]:
+    """The parts' ids, their latest events, and the new events. `homes` is each record's nearest canopy."""
+    succession = succeed(labels, sample.weights, previous, clusters, new_ids)
+    before = np.array([clusters[name]["size"] if name in clusters else -1 for name in succession.ids])
+    sizes = whole_sizes(np.bincount(labels, sample.weights).astype(np.float64), before)
+    return succession, *compare(clusters, succession, summarise(centers, sample, homes, labels, sizes))
+
+
+def retire(clusters: Mapping[str, ClusterEvent]) -> Refinement:
     events = compare(clusters, Succession([], {}, {}), [])[1]
     return Refinement({}, events, {}, exemplars.ExemplarLabeller(exemplars.Exemplars()), Report())

@@ -16,6 +16,7 @@ from stream_canopy.spaces.base import Floats, Ints
 EXAMPLES = 3
 LONGEST_EXAMPLE = 16  # dimensions; a longer vector is shown by its id alone
 ROUNDING = 1e-9  # a relative difference this small comes from arithmetic, not from the records
+_WHOLE = 1e-4  # a sum of weights this near a whole number is that number
 
 # The keys of an event that describe the cluster as it is now.
 Summary = dict[str, Any]
@@ -56,10 +57,10 @@ def summarise(centers: Centers, sample: Sample, homes: Ints, labels: Ints, sizes
 
 def whole_sizes(weights: Floats, before: Ints) -> Ints:
     """Rounds each weight up or down so that the sum is kept, and where it can, to the size it had before."""
-    sizes = np.floor(weights * (1 + ROUNDING)).astype(np.int64)
+    sizes = np.floor(weights + _WHOLE).astype(np.int64)
     remainders = weights - sizes
     claims = remainders + 2.0 * (before == sizes + 1) - 2.0 * (before == sizes)
-    claims[remainders <= weights * ROUNDING] = -np.inf
+    claims[remainders <= _WHOLE] = -np.inf
     sizes[np.argsort(-claims, kind="stable")[: max(0, round(weights.sum()) - int(sizes.sum()))]] += 1
     return sizes
 

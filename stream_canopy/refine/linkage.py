@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Flags, Floats, Ints
+from stream_canopy.spaces.compiled import kernel
 
 Nodes = NDArray[np.int32]
 
@@ -46,7 +46,7 @@ def average_linkage(weights: Floats, edges: Edges, far: float, below: float) -> 
     return Edges(left, right, far - closeness).shortest_first()
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _root(parent: Ints, node: Any) -> Any:
     while parent[node] != node:
         parent[node] = parent[parent[node]]
@@ -54,7 +54,7 @@ def _root(parent: Ints, node: Any) -> Any:
     return node
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _span(count: int, left: Nodes, right: Nodes) -> tuple[Ints, Flags]:
     parent = np.arange(count)
     joins = np.zeros(len(left), np.bool_)
@@ -73,7 +73,7 @@ def _span(count: int, left: Nodes, right: Nodes) -> tuple[Ints, Flags]:
     return parent, joins
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _adjacency(
     weights: Floats, left: Nodes, right: Nodes, distances: Floats, far: float
 ) -> tuple[Ints, Nodes, Floats]:
@@ -93,7 +93,7 @@ def _adjacency(
     return starts, others, pulls
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _follow_chains(
     weights: Floats, starts: Ints, others: Nodes, pulls: Floats, least: float
 ) -> tuple[Nodes, Nodes, Floats]:

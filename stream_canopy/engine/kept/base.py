@@ -1,0 +1,120 @@
+"""A model that holds its records, and what it can tell from them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise
+
+import numpy as np
+
+from stream_canopy.canopy.centers import NewIds
+from stream_canopy.engine.batch import Batch
+from stream_canopy.engine.change import Patch
+from stream_canopy.engine.kept.records import Record, Records, in_arrival_order, pack_row, unpack_row
+from stream_canopy.engine.model import Model
+from stream_canopy.engine.shape import Shape
+from stream_canopy.refine.agglomerative import stopping_distance
+from stream_canopy.refine.clusters import Report
+from stream_canopy.refine.pairs import Meter
+from stream_canopy.refine.restriction import Lists
+from stream_canopy.spaces.base import Neighbours, Values
+
+_COMPARED_IN_A_QUERY = 1024
+_BATCH = 10_000
+
+
+class HeldModel(Model):
+    """Its marks are `version`, the number of the latest assignment; `refined`, the version that the clusters
+    were made at; and `recipe`, a hash of the settings they were made with.
+    """
+
+    def __init__(self, shape: Shape, new_ids: NewIds) -> None:
+        super().__init__(shape, new_ids)
+        self.kept, self.grouped = Records(), bool(self.settings.input.group_by)
+        self.version = self.refined = self.recipe = 0
+        # Merging up to a distance is local: a change touches only nearby clusters, and the kept records
+        # can stand in for a labeller. With any other method this is None.
+        refine = self.settings.refine
+        local = refine.method == "agglomerative" and refine.clusters == "auto"
+        self.reach = stopping_distance(self.space, self.settings) if local else None
+
+    def restore(self, patch: Patch) -> None:
+        super().restore(patch)
+        self.version, self.refined, self.recipe = (
+            patch.marks.get(mark, 0) for mark in ("version", "refined", "recipe")
+        )
+        kept, arrived = self.kept, []
+        for name, row in patch.kept.items():
+            old, cluster = kept.by_id.get(name), patch.cluster_of.get(name)
+            if old is not None and pack_row(old) == row:
+                kept.move(old, cluster)
+                continue
+            if old is not None:
+                kept.release(old)
+            if row is not None:
+                record = unpack_row(row)
+                record.id, record.cluster = name, cluster
+                arrived.append(record)
+        for record in in_arrival_order(arrived):
+            kept.hold(record)
+
+    def clusters_of(self, batch: Batch) -> list[str | None]:
+        return [record.cluster if record else None for record in map(self.kept.by_id.get, batch.ids)]
+
+    def members(self, cluster: str) -> list[tuple[str, object]]:
+        """The id and plain value of each record of a cluster, oldest first."""
+        records = in_arrival_order(self.kept.of_cluster(cluster))
+        values = self.space.plain(self.values_of(records)) if records else []
+        return [(record.id, value) for record, value in zip(records, values, strict=True)]
+
+    def records(self) -> Iterator[Batch]:
+        """Every live record, oldest first."""
+        records = in_arrival_order(self.kept.by_id.values())
+        for start in range(0, len(records), _BATCH):
+            some = records[start : start + _BATCH]
+            groups = [record.group for record in some] if self.grouped else None
+            times = np.array([record.time for record in some])
+            yield Batch([record.id for record in some], self.values_of(some), times, groups)
+
+    def label(self, group: str, values: Values, near: Neighbours) -> list[str | None]:
+        if self.reach is None:
+            return super().label(group, values, near)
+        born = self.groups[group].born[near.slots].tolist()
+        rows = pairwise(near.starts.tolist())
+        return self.nearest_clusters(
+            values, [self.witnesses(born[start:end], _COMPARED_IN_A_QUERY) for start, end in rows]
+        )
+
+    def shares(self, values: Values, groups: Sequence[str] | None = None) -> list[dict[str, float]]:
+        if self.reach is None:
+            return super().shares(values, groups)
+        return [{match.cluster: 1.0} if match.cluster else {} for match in self.match(values, groups)]
+
+    def witnesses(self, canopies: Iterable[int], most: int) -> list[Record]:
+        """Those of the first records of these canopies that a refinement has seen."""
+        members = islice(chain.from_iterable(map(self.kept.of_canopy, canopies)), most)
+        return [record for record in members if record.order <= self.refined and record.cluster]
+
+    def nearest_clusters(self, values: Values, witnesses: Sequence[Sequence[Record]]) -> list[str | None]:
+        """For each value the cluster of the nearest of its witnesses, if that is within reach."""
+        clusters: list[str | None] = [None] * len(values)
+        counts = np.fromiter(map(len, witnesses), np.int64, len(values))
+        if not len(rows := np.flatnonzero(counts)):
+            return clusters
+        called = list(chain.from_iterable(witnesses))
+        versions = np.array([record.version for record in called])
+        _, firsts, places = np.unique(versions, return_index=True, return_inverse=True)
+        distinct = [called[first] for first in firsts.tolist()]
+        meter = Meter(self.space, np.concatenate([self.values_of(distinct), values[rows]]), Report())
+        candidates = Lists(np.append(0, np.cumsum(counts)), places)
+        nearest, distances = meter.nearest(len(distinct) + np.arange(len(rows)), rows, candidates)
+        close = distances < (self.reach or 0)
+        for row, place in zip(rows[close].tolist(), nearest[close].tolist(), strict=True):
+            clusters[row] = distinct[place].cluster
+        return clusters
+
+    def born_of(self, canopies: Iterable[str]) -> Iterator[int]:
+        for canopy in canopies:
+            centers = self.groups[self.group_of[canopy]]
+            yield int(centers.born[centers.slot_of[canopy]])
+
+    def values_of(self, records: Iterable[Record]) -> Values:
+        return self.space.unpack([record.value for record in records])

@@ -1,0 +1,70 @@
+"""A few canopies and their clusters, refined again and again as the daemon does it."""
+
+import itertools
+import json
+
+import msgspec
+import numpy as np
+
+from stream_canopy.canopy.centers import Centers
+from stream_canopy.config import Settings
+from stream_canopy.refine.clusters import Sample
+from stream_canopy.refine.entry import refine_sample, unpack_labeller
+from stream_canopy.spaces import space_type, with_defaults
+from stream_canopy.spaces.documents import Documents
+
+
+def vector_space(dimensions, **refine):
+    settings = with_defaults(msgspec.convert({"refine": {"method": "agglomerative", **refine}}, Settings))
+    kind = space_type(settings)
+    return kind(settings, kind.settle(settings, Documents([{"vector": [1.0] * dimensions}])))
+
+
+def counting_ids(prefix):
+    numbers = itertools.count()
+    return lambda count: [f"{prefix}{next(numbers)}" for _ in range(count)]
+
+
+def as_rows(points):
+    points = np.array(points, np.float64)
+    return points[:, None] if points.ndim == 1 else points
+
+
+def sample_of(points, weights=None, ids=None):
+    weights = np.ones(len(points)) if weights is None else np.array(weights, np.float64)
+    return Sample(ids or [f"r{row}" for row in range(len(points))], as_rows(points), weights)
+
+
+def same_parts(labels, expected):
+    pairs = set(zip(labels, expected, strict=True))
+    return len(pairs) == len(set(labels)) == len(set(expected))
+
+
+class Scene:
+    def __init__(self, t1, t2, dimensions=1, **refine):
+        self.space = vector_space(dimensions, **refine)
+        self.centers = Centers(self.space, t1, t2)
+        self.canopy_ids, self.cluster_ids = counting_ids("c"), counting_ids("k")
+        self.clusters, self.labeller, self.topic = {}, None, []
+
+    def learn(self, points):
+        self.centers.learn(as_rows(points), self.canopy_ids, len(self.centers.ids))
+        return self
+
+    def refine(self, points, weights=None, ids=None, previous=None):
+        """The clusters and the labeller go through their stored forms."""
+        sample, settings = sample_of(points, weights, ids), self.space.settings
+        result = refine_sample(
+            self.centers, sample, self.clusters, self.labeller, settings, self.cluster_ids, previous
+        )
+        self.clusters = json.loads(json.dumps(result.clusters))
+        self.labeller = unpack_labeller(result.labeller.pack())
+        self.topic += result.events
+        return result
+
+    def show(self, points, weights=None):
+        return self.learn(points).refine(points, weights)
+
+    def label(self, points):
+        rows = as_rows(points)
+        return self.labeller.label(self.centers, rows, self.centers.search(rows))
