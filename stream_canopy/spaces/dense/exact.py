@@ -8,12 +8,18 @@ import math
 
 import numpy as np
 
-from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.base import Flags, Floats, Ints
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.dense.lanes import load, magnitude, spread, total
+from stream_canopy.spaces.neighbours import sort_rows
 
 EUCLIDEAN, COSINE, MANHATTAN, HAVERSINE = range(4)
 EARTH_RADIUS = 6_371_008.8  # the mean radius, in metres
+
+
+def distance_work(dimensions: int) -> float:
+    """Processor cycles to confirm one candidate, roughly."""
+    return 50 + 0.8 * dimensions
 
 
 @kernel(forceinline=True)
@@ -71,3 +77,28 @@ def matrix(metric: int, left: Floats, right: Floats) -> Floats:
         rows, columns = np.indices(strip.shape).reshape(2, -1)
         strip[:] = paired(metric, left, right, rows, columns + start).reshape(strip.shape)
     return out
+
+
+@kernel
+def confirm(
+    metric: int,
+    points: Floats,
+    centers: Floats,
+    removed: Flags,
+    radius: float,
+    starts: Ints,
+    slots: Ints,
+    distances: Floats,
+) -> None:
+    """Turns each row's candidates, in place, into its neighbours by distance and then slot."""
+    end = first = longest = 0
+    for row in range(len(points)):
+        for candidate in range(first, starts[row + 1]):
+            slot = slots[candidate]
+            apart = distance(metric, points, row, centers, slot)
+            slots[end], distances[end] = slot, apart
+            end += (apart < radius) & ~removed[slot]
+        first, starts[row + 1] = starts[row + 1], end
+        longest = max(longest, end - starts[row])
+    if longest > 1:
+        sort_rows(starts, slots, distances, longest)

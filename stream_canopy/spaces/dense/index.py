@@ -1,35 +1,144 @@
-"""The centers of one group."""
+"""The centers of one group. A sieve proposes candidates, and float64 distances decide."""
+
+import threading
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from stream_canopy.spaces.base import Ints, Neighbours, Values
-from stream_canopy.spaces.dense import exact
+from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
+from stream_canopy.spaces.dense import choice, exact, threads
+from stream_canopy.spaces.dense.arrays import with_room
 from stream_canopy.spaces.dense.geometry import Geometry
+from stream_canopy.spaces.dense.lens import Lens
+from stream_canopy.spaces.dense.sieve import Sieve
+from stream_canopy.spaces.neighbours import stack
+
+# Work is in processor cycles, roughly.
+_NOT_WORTH_A_SIEVE = 100_000
+_WORTH_A_THREAD = 1_000_000
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass
+class Hint:
+    """The lens last chosen in a space. Small and short-lived indexes start from it."""
+
+    lens: Lens | None = None
 
 
 class DenseIndex:
-    def __init__(self, geometry: Geometry) -> None:
-        self._geometry = geometry
+    def __init__(self, geometry: Geometry, hint: Hint) -> None:
+        self._geometry, self._hint = geometry, hint
+        self._size = 0
         self._values = np.empty((0, geometry.dimensions))
-        self._live = np.empty(0, np.bool_)
+        self._points = np.empty((0, geometry.width))
+        self._removed = np.empty(0, np.bool_)
+        self._lock = threading.Lock()  # a search tends the sieve, and queries come from many threads
+        self._sieve: Sieve | None = None
+        self._work = 0.0  # for each record, lately
+        self._usual_work = 0.0  # the least that has been since the sieve was chosen
+        self._spent = 0.0  # since then
+        self._patience = 2.0
 
     def __len__(self) -> int:
-        return len(self._values)
+        return self._size
+
+    def __getstate__(self) -> dict[str, Any]:
+        used = slice(self._size)
+        return {
+            "made": (self._geometry, self._hint),
+            "values": self._values[used],
+            "gone": self._removed[used],
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        DenseIndex.__init__(self, *state["made"])
+        self.add(state["values"])
+        self.remove(np.flatnonzero(state["gone"]))
 
     def add(self, values: Values) -> None:
-        self._values = np.concatenate([self._values, values])
-        self._live = np.append(self._live, np.ones(len(values), np.bool_))
+        with self._lock:
+            start, end = self._size, self._size + len(values)
+            self._removed, self._values = with_room(self._removed, end), with_room(self._values, end)
+            self._values[start:end] = values
+            if self._geometry.keeps_values:
+                self._points = self._values
+            else:
+                self._points = with_room(self._points, end)
+                self._points[start:end] = self._geometry.points(values)
+            self._size = end
 
     def remove(self, slots: Ints) -> None:
-        self._live[slots] = False
+        self._removed[slots] = True
 
     def values(self, slots: Ints) -> Values:
         return self._values[slots]
 
     def search(self, values: Values, radius: float) -> Neighbours:
-        points = self._geometry.points
-        distances = exact.matrix(self._geometry.metric, points(values), points(self._values))
-        rows, slots = np.nonzero((distances < radius) & self._live)
-        order = np.lexsort((distances[rows, slots], rows))
-        starts = np.searchsorted(rows, np.arange(len(values) + 1))
-        return Neighbours(starts, slots[order], distances[rows, slots][order])
+        points, radius = self._geometry.points(values), float(radius)
+        with self._lock:
+            pairs = len(points) * self._size
+            if pairs * exact.distance_work(self._geometry.width) < _NOT_WORTH_A_SIEVE:
+                starts = np.arange(len(points) + 1) * self._size
+                return self._confirm(points, starts, np.arange(pairs) % max(self._size, 1), radius)
+            parts: list[Neighbours] = []
+            while len(points):
+                sieve = self._tended_sieve(points, radius)
+                pieces = self._next_pieces(points)
+                found, works = zip(*threads.each(partial(self._sift, sieve, radius), pieces), strict=True)
+                rows = sum(map(len, pieces))
+                self._count(rows, sum(works))
+                parts += found
+                points = points[rows:]
+            return stack(parts)
+
+    def _tended_sieve(self, points: Floats, radius: float) -> Sieve:
+        """The sieve, up to date. It is chosen afresh when searches have got dearer, and have cost more than that."""
+        centers = self._points[: self._size]
+        if self._sieve is None:
+            self._sieve = choice.first_sieve(self._geometry.metric, centers, radius, self._hint.lens)
+        self._sieve.follow(centers, min(len(points), _ROWS_AT_ONCE))
+        foreseen = self._spent + self._work * len(points)
+        if (
+            self._work > 2 * self._usual_work
+            and self._size > 32
+            and foreseen > self._patience * choice.choosing_work(*centers.shape)
+        ):
+            better, self._work = choice.better_sieve(self._sieve, centers, points, radius)
+            self._patience = 2 * self._patience if better is self._sieve else 2.0
+            self._sieve, self._hint.lens = better, better.lens
+            self._usual_work, self._spent = self._work, 0.0
+        return self._sieve
+
+    def _next_pieces(self, points: Floats) -> list[Floats]:
+        """A piece for each thread that has enough to do. While the work is unknown, a short one."""
+        if not self._work:
+            return [points[: max(16, min(_ROWS_AT_ONCE, (1 << 21) // self._size))]]
+        count = int(len(points) * self._work / _WORTH_A_THREAD)
+        count = min(count, threads.thread_count(), len(points)) if count > 1 else 1
+        rows = min(_ROWS_AT_ONCE, -(-len(points) // count))
+        return [points[start : start + rows] for start in range(0, min(len(points), count * rows), rows)]
+
+    def _sift(self, sieve: Sieve, radius: float, points: Floats) -> tuple[Neighbours, float]:
+        parts, work = [], 0.0
+        while len(points):
+            starts, slots, sieving = sieve.candidates(points, radius)
+            rows = len(starts) - 1
+            work += choice.search_work(sieve.lens, rows, sieving, len(slots))
+            parts.append(self._confirm(points[:rows], starts, slots, radius))
+            points = points[rows:]
+        return stack(parts), work
+
+    def _confirm(self, points: Floats, starts: Ints, slots: Ints, radius: float) -> Neighbours:
+        distances = np.empty(len(slots))
+        exact.confirm(
+            self._geometry.metric, points, self._points, self._removed, radius, starts, slots, distances
+        )
+        return Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]])
+
+    def _count(self, rows: int, work: float) -> None:
+        self._spent += work
+        self._work += (work / rows - self._work) * (rows / (rows + 64) if self._work else 1)
+        self._usual_work = min(self._usual_work, self._work)

@@ -148,6 +148,11 @@ def lowest_bit(_: Any, bits: Any) -> Any:
     return bits(bits), lambda _, builder, __, arguments: builder.cttz(arguments[0], cgutils.true_bit)
 
 
+@intrinsic
+def bits_set(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+
+
 def _define(operation: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

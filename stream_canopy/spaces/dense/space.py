@@ -11,7 +11,7 @@ from stream_canopy.spaces.base import CenterIndex, Floats, Ints, KindDefaults, S
 from stream_canopy.spaces.dense import exact, packing
 from stream_canopy.spaces.dense.columns import choose_fields, read_columns, usual_widths
 from stream_canopy.spaces.dense.geometry import METRICS, Geometry, fit_scaling
-from stream_canopy.spaces.dense.index import DenseIndex
+from stream_canopy.spaces.dense.index import DenseIndex, Hint
 from stream_canopy.spaces.documents import Documents
 
 
@@ -23,6 +23,7 @@ class DenseSpace(Space):
     def __init__(self, settings: Settings, state: State) -> None:
         super().__init__(settings, state)
         self._geometry = Geometry(settings.canopy.metric or "euclidean", state)
+        self._hint = Hint()
 
     @classmethod
     def settle(cls, settings: Settings, documents: Documents) -> State:
@@ -51,7 +52,7 @@ class DenseSpace(Space):
         return values, dict(sorted(problems.items()))
 
     def index(self) -> CenterIndex:
-        return DenseIndex(self._geometry)
+        return DenseIndex(self._geometry, self._hint)
 
     def cheap(self, left: Values, right: Values) -> Floats:
         return exact.matrix(self._geometry.metric, self._geometry.points(left), self._geometry.points(right))

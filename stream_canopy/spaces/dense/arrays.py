@@ -1,0 +1,33 @@
+"""Small helpers for the arrays behind an index."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
+def with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    """The array, or a copy with at least that many rows. The new rows are zero and take no memory until used."""
+    if rows <= len(array):
+        return array
+    grown = aligned_zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """Zeros that start on a cache line, so that a vector load never straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def spaced(rows: NDArray[Any], count: int) -> NDArray[Any]:
+    """At most `count` rows, evenly spread."""
+    return rows if len(rows) <= count else rows[np.arange(count) * len(rows) // count]

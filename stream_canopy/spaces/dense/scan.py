@@ -1,0 +1,146 @@
+"""Compares every record with every center in 16-bit integers, for data that boxes cannot separate.
+
+Sketches are pulled into a ball, which stretches no distance, and rounded to a grid, which moves each by at most
+half the diagonal of a cell. The rest is integer arithmetic that cannot overflow, so it is exact.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.compiled import kernel
+from stream_canopy.spaces.dense.arrays import round_up, spaced, with_room
+from stream_canopy.spaces.dense.lanes import LANES, at_most, bits_set, load, lowest_bit, pair_products, spread
+from stream_canopy.spaces.dense.lens import Lens, Sketches
+from stream_canopy.spaces.dense.sieve import Candidates
+
+Words = NDArray[np.int32]
+
+_BALL = 32_000.0
+_NEVER = np.iinfo(np.int32).min
+_CACHE_BYTES = 1 << 17  # of centers, kept close while all the records go by
+_MOST_PAIRS = 1 << 24  # in one call
+_ADDED_AT_ONCE = 4096
+
+
+def scan_work(centers: int, width: int) -> float:
+    return 40 + width + centers * (0.25 + width / 26)
+
+
+class Scan:
+    def __init__(self, lens: Lens, centers: Floats) -> None:
+        self.lens, self.size = lens, 0
+        sample = lens.sketch(spaced(centers, 31))[0][:, : lens.width].astype(np.float64)
+        self._middle = np.sort(sample, axis=0)[len(sample) // 2]
+        # The ball holds several times the usual center, and many radii, which are about the lens's unit.
+        extent = np.sort(np.linalg.norm(sample - self._middle, axis=1))[len(sample) * 7 // 8]
+        self._scale = _BALL / max(4 * float(extent), 32.0)
+        self._pairs = round_up(lens.width, 2) // 2
+        # A block has a center in each lane, and two of its coordinates in each word.
+        self._blocks = np.empty((0, self._pairs, LANES), np.int32)
+        self._bias = np.empty(0, np.int32)  # minus half of each center's squared length
+
+    def follow(self, centers: Floats, rows: int) -> None:
+        if self.size == len(centers):
+            return
+        self._blocks = with_room(self._blocks, round_up(len(centers), LANES) // LANES)
+        self._bias = with_room(self._bias, len(self._blocks) * LANES)
+        for start in range(self.size, len(centers), _ADDED_AT_ONCE):
+            words, halves = self._on_grid(*self.lens.sketch(centers[start : start + _ADDED_AT_ONCE]), 0.0)
+            slots = np.arange(start, min(start + _ADDED_AT_ONCE, len(centers)))
+            self._blocks[slots // LANES, :, slots % LANES] = words[: len(slots)]
+            self._bias[slots] = -halves[: len(slots)]
+        self.size = len(centers)
+        self._bias[self.size : round_up(self.size, LANES)] = _NEVER
+
+    def candidates(self, points: Floats, radius: float) -> Candidates:
+        points = points[: max(16, _MOST_PAIRS // self.size)]
+        words, needed = self._on_grid(*self.lens.sketch(points, radius), 1.0)
+        blocks = round_up(self.size, LANES) // LANES
+        hits = np.zeros((len(words), round_up(blocks, 4)), np.uint16)
+        _compare(words, needed, self._blocks[:blocks], self._bias, hits)
+        marks = hits[: len(points)].view(np.int64)
+        starts = np.zeros(len(points) + 1, np.int64)
+        _count(marks, starts)
+        slots = np.empty(starts[-1], np.int64)
+        _list(marks, slots)
+        return Candidates(starts, slots, len(points) * scan_work(self.size, self.lens.width))
+
+    def _on_grid(self, sketches: Sketches, reach: Floats, share: float) -> tuple[Words, Words]:
+        """Grid points, in whole fours, and half of each one's squared length less `share` of its squared reach."""
+        grid = np.zeros((round_up(len(sketches), 4), 2 * self._pairs), np.int16)
+        halves = np.zeros(len(grid), np.int32)
+        _round(sketches, reach, share, self._middle, self._scale, grid, halves)
+        return grid.view(np.int32), halves
+
+
+@kernel(fastmath={"reassoc", "contract", "nsz"})
+def _round(
+    sketches: Sketches,
+    reach: Floats,
+    share: float,
+    middle: Floats,
+    scale: float,
+    grid: NDArray[np.int16],
+    halves: Words,
+) -> None:
+    width = len(middle)
+    for row in range(len(sketches)):
+        squares = 0.0
+        for at in range(width):
+            squares += (sketches[row, at] - middle[at]) ** 2
+        factor = min(scale, _BALL / math.sqrt(squares + 1e-30))
+        squares = 0.0
+        for at in range(width):
+            rounded = np.rint((sketches[row, at] - middle[at]) * factor)
+            grid[row, at] = np.int32(rounded)
+            squares += rounded * rounded
+        # Both ends were rounded. No two grid points are 65,000 apart.
+        steps = min(reach[row] * scale + math.sqrt(width) + 0.01, 65_000.0)
+        halves[row] = np.floor((squares - share * steps * steps) / 2)
+
+
+@kernel
+def _compare(words: Words, needed: Words, blocks: Words, bias: Words, hits: NDArray[np.uint16]) -> None:
+    """Sets a bit where |r - c|² <= reach², written as r·c - |c|²/2 >= (|r|² - reach²)/2."""
+    pairs = words.shape[1]
+    strip = max(1, _CACHE_BYTES // (4 * LANES * pairs))
+    for first in range(0, len(blocks), strip):
+        for quad in range(len(words) // 4):
+            row = np.uint32(4 * quad)
+            for block in range(first, min(first + strip, len(blocks))):
+                a = b = c = d = load(bias, block * LANES)
+                for pair in range(pairs):
+                    centers = load(blocks, (block * pairs + pair) * LANES)
+                    a = pair_products(spread(words[row, pair]), centers, a)
+                    b = pair_products(spread(words[row + 1, pair]), centers, b)
+                    c = pair_products(spread(words[row + 2, pair]), centers, c)
+                    d = pair_products(spread(words[row + 3, pair]), centers, d)
+                column = np.uint32(block)
+                hits[row, column] = at_most(spread(needed[row]), a)
+                hits[row + 1, column] = at_most(spread(needed[row + 1]), b)
+                hits[row + 2, column] = at_most(spread(needed[row + 2]), c)
+                hits[row + 3, column] = at_most(spread(needed[row + 3]), d)
+
+
+@kernel
+def _count(marks: Ints, starts: Ints) -> None:
+    for row in range(len(marks)):
+        found = 0
+        for word in range(marks.shape[1]):
+            found += bits_set(marks[row, word])
+        starts[row + 1] = starts[row] + found
+
+
+@kernel
+def _list(marks: Ints, slots: Ints) -> None:
+    end = 0
+    for row in range(len(marks)):
+        for word in range(marks.shape[1]):
+            bits = marks[row, word]
+            while bits:
+                slots[end] = 64 * word + lowest_bit(bits)
+                bits &= bits - 1
+                end += 1

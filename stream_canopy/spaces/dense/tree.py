@@ -1,0 +1,236 @@
+"""Nested boxes around the centers' sketches, sixteen to a node, for data with few effective dimensions.
+
+The tree has no pointers: centers lie in one sequence, each 16 make a leaf, each 16 leaves a node, and so on. A
+box holds whatever is under it, so any order gives right answers and a new center is simply appended. Order only
+decides speed: stretches of the sequence, *runs*, are sorted as a k-d tree would, and merged as they grow.
+"""
+
+import numpy as np
+
+from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.compiled import kernel
+from stream_canopy.spaces.dense.arrays import aligned_zeros, round_up, with_room
+from stream_canopy.spaces.dense.lanes import (
+    LANES,
+    at_most,
+    larger,
+    load,
+    lowest_bit,
+    magnitude,
+    multiply_add,
+    spread,
+)
+from stream_canopy.spaces.dense.lens import Lens, Sketches
+from stream_canopy.spaces.dense.sieve import Candidates
+
+_LEVELS = 7  # of nodes, enough for 2**32 centers
+_UNSORTED = 64  # centers that may wait at the end
+_LONGEST_RUN = 1 << 20  # bounds the pause for a sort
+_MERGE_RATIO = 4
+
+
+def tree_work(lists: float, width: int) -> float:
+    """For reading that many lists of sixteen sketches. A node has two: its boxes' low and high corners."""
+    return lists * (20 + 2 * width)
+
+
+class Tree:
+    def __init__(self, lens: Lens) -> None:
+        self.lens, self.size = lens, 0
+        self._slots = np.empty(0, np.int64)  # by position in the sequence
+        self._leaves = np.empty((0, lens.width, LANES), np.float32)
+        self._nodes = np.empty((0, lens.width, 2, LANES), np.float32)
+        self._firsts = np.zeros(_LEVELS + 1, np.int64)  # where each level starts in `_nodes`, lowest first
+        self._runs = [0]  # where each starts; the last is the unsorted end
+        self._searched = 0  # rows, since the runs were last made one
+
+    def follow(self, centers: Floats, rows: int) -> None:
+        self._searched += rows
+        start, size = self.size, len(centers)
+        # Sorting a center costs about as much as searching for a record, so searches soon pay for one run.
+        tidy = self._searched > 2 * size and len(self._runs) > 2
+        resort = tidy or size - self._runs[-1] >= _UNSORTED
+        if resort:
+            start = self._runs.pop()
+            while self._runs and size - self._runs[-1] <= _LONGEST_RUN:
+                if not tidy and start - self._runs[-1] > _MERGE_RATIO * (size - start):
+                    break
+                start = self._runs.pop()
+            self._runs += [start, size] if start < size else [size]
+            if tidy or not start:
+                self._searched = 0
+        if start == size:
+            return
+        self._make_room(size)
+        self._slots[self.size : size] = np.arange(self.size, size)
+        sketches = self.lens.sketch(centers[self.size :])[0][:, : self.lens.width]
+        sketches = np.concatenate([self._sketches(start, self.size), sketches])
+        order = np.arange(size - start)
+        if resort:
+            _sort_by_place(sketches, start, order)
+            self._slots[start:size] = self._slots[start + order]
+        _place(sketches, order, start, self._leaves, self._nodes, self._firsts)
+        self.size = size
+
+    def candidates(self, points: Floats, radius: float) -> Candidates:
+        sketches, reach = self.lens.sketch(points, radius)
+        limits = np.minimum(reach, 1e19) if self.lens.sums_gaps else np.minimum(reach, 1e19) ** 2
+        starts = np.zeros(len(points) + 1, np.int64)
+        slots = np.empty(self.size + 64 * len(points), np.int64)
+        frontier = np.empty((3, self.size // LANES + 1), np.int64)
+        tree = self._leaves, self._nodes, self._firsts, self._slots[: self.size]
+        rows, lists = _descend(sketches, limits, self.lens.sums_gaps, *tree, frontier, starts, slots)
+        return Candidates(starts[: rows + 1], slots[: starts[rows]], tree_work(lists, self.lens.width))
+
+    def _sketches(self, start: int, end: int) -> Sketches:
+        leaves = self._leaves[start // LANES : round_up(end, LANES) // LANES]
+        return leaves.transpose(0, 2, 1).reshape(-1, self.lens.width)[start % LANES :][: end - start]
+
+    def _make_room(self, size: int) -> None:
+        if size <= len(self._slots):
+            return
+        self._leaves = with_room(self._leaves, round_up(size, LANES) // LANES)
+        self._slots = np.resize(self._slots, len(self._leaves) * LANES)
+        counts = -(-len(self._leaves) // LANES ** np.arange(1, _LEVELS + 1))
+        old_levels = np.split(self._nodes, self._firsts[1:-1])
+        self._firsts = np.append(0, np.cumsum(counts))
+        self._nodes = aligned_zeros((int(counts.sum()), *self._nodes.shape[1:]), np.float32)
+        for first, level in zip(self._firsts, old_levels, strict=False):
+            self._nodes[first : first + len(level)] = level
+
+
+@kernel
+def _sort_by_place(sketches: Sketches, start: int, order: Ints) -> None:
+    """Halves `order` again and again along its widest axis, cutting where the tree's nodes will begin."""
+    keys = np.empty(len(order), np.float32)
+    pending = np.empty(128, np.int64)
+    pending[0], pending[1], waiting = 0, len(order), 2
+    while waiting:
+        waiting -= 2
+        low, high = pending[waiting], pending[waiting + 1]
+        cut = start + high - 1
+        while cut & (cut - 1) > start + low:
+            cut &= cut - 1
+        if high - low < 2 or cut % LANES:
+            continue
+        cut -= start
+
+        widest, axis, step = -1.0, 0, max(1, (high - low) // 32)
+        for at in range(sketches.shape[1]):
+            summed = squares = count = 0.0
+            for member in range(low, high, step):
+                gap = sketches[order[member], at] - sketches[order[low], at]
+                summed, squares, count = summed + gap, squares + gap * gap, count + 1
+            if squares - summed * summed / count > widest:
+                widest, axis = squares - summed * summed / count, at
+        for member in range(low, high):
+            keys[member] = sketches[order[member], axis]
+        _select(keys, order, low, high - 1, cut)
+        pending[waiting + 1], pending[waiting + 2], pending[waiting + 3] = cut, cut, high
+        waiting += 4
+
+
+@kernel(forceinline=True)
+def _select(keys: Sketches, order: Ints, low: int, high: int, cut: int) -> None:
+    """Hoare's selection: moves the smaller keys before `cut`, and `order` with them."""
+    while low < high:
+        # A scattered pivot, since sorted and periodic streams are common.
+        pivot, left, right = (
+            keys[low + (low * 7919 + high * 104_729 + 12_345) % 1_000_003 % (high - low)],
+            low,
+            high,
+        )
+        while left <= right:
+            while keys[left] < pivot:
+                left += 1
+            while keys[right] > pivot:
+                right -= 1
+            if left <= right:
+                keys[left], keys[right] = keys[right], keys[left]
+                order[left], order[right] = order[right], order[left]
+                left, right = left + 1, right - 1
+        if right < cut:
+            low = left
+        if cut < left:
+            high = right
+
+
+@kernel
+def _place(
+    sketches: Sketches, order: Ints, start: int, leaves: Sketches, nodes: Sketches, firsts: Ints
+) -> None:
+    """Writes sketches from position `start` to the end, and fits the boxes above them."""
+    width, end = sketches.shape[1], start + len(order)
+    for position in range(start, end):
+        for at in range(width):
+            leaves[position // LANES, at, position % LANES] = sketches[order[position - start], at]
+    for level in range(_LEVELS):
+        for child in range(start // LANES, (end - 1) // LANES + 1):
+            filled, below = min(LANES, end - child * LANES), firsts[level - 1] + child
+            for at in range(width):
+                low, high = np.float32(np.inf), np.float32(-np.inf)
+                for lane in range(filled):
+                    low = min(low, nodes[below, at, 0, lane] if level else leaves[child, at, lane])
+                    high = max(high, nodes[below, at, 1, lane] if level else leaves[child, at, lane])
+                nodes[firsts[level] + child // LANES, at, 0, child % LANES] = low
+                nodes[firsts[level] + child // LANES, at, 1, child % LANES] = high
+        start, end = start // LANES, (end - 1) // LANES + 1
+
+
+@kernel
+def _descend(
+    sketches: Sketches,
+    limits: Floats,
+    sums_gaps: bool,
+    leaves: Sketches,
+    nodes: Sketches,
+    firsts: Ints,
+    slot_at: Ints,
+    frontier: Ints,
+    starts: Ints,
+    slots: Ints,
+) -> tuple[int, int]:
+    """Lists candidates until `slots` might overflow. Returns the rows done and the lists read."""
+    width, last, zero = leaves.shape[1], len(slot_at) - 1, spread(np.float32(0))
+    top = 0
+    while last >> (4 * top + 4):
+        top += 1
+    end = lists = 0
+    for row in range(len(sketches)):
+        if end + len(slot_at) > len(slots):
+            return row, lists
+        limit = spread(np.float32(limits[row]))
+        frontier[0, 0], count = 0, 1
+        # A level at a time, and all its sums before any branch on them, so that memory reads overlap.
+        for level in range(top, -1, -1):
+            for entry in range(count):
+                sums, which = zero, frontier[0, entry]
+                if level:
+                    place = (firsts[level - 1] + which) * width * 2 * LANES
+                    for at in range(width):
+                        own, corner = spread(sketches[row, at]), place + at * 2 * LANES
+                        gaps = larger(
+                            larger(load(nodes, corner) - own, own - load(nodes, corner + LANES)), zero
+                        )
+                        sums = sums + gaps if sums_gaps else multiply_add(gaps, gaps, sums)
+                else:
+                    for at in range(width):
+                        gaps = load(leaves, (which * width + at) * LANES) - spread(sketches[row, at])
+                        sums = sums + magnitude(gaps) if sums_gaps else multiply_add(gaps, gaps, sums)
+                filled = min(LANES, (last >> 4 * level) + 1 - which * LANES)
+                frontier[1, entry], frontier[2, entry] = which, at_most(sums, limit) & ((1 << filled) - 1)
+            lists += 2 * count if level else count
+            entries, count = count, 0
+            for entry in range(entries):
+                bits = frontier[2, entry]
+                while bits:
+                    child = frontier[1, entry] * LANES + lowest_bit(bits)
+                    bits &= bits - 1
+                    if level:
+                        frontier[0, count] = child
+                        count += 1
+                    else:
+                        slots[end] = slot_at[child]
+                        end += 1
+        starts[row + 1] = end
+    return len(sketches), lists
