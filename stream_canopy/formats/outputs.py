@@ -114,7 +114,8 @@ def _header_bytes(notes: Mapping[str, object]) -> int:
 
 @cache
 def _message_type(keys: tuple[str, ...]) -> type:
-    return msgspec.defstruct("Message", keys, gc=False)
+    fields = {f"field{number}": key for number, key in enumerate(keys)}
+    return msgspec.defstruct("Message", list(fields), rename=fields, gc=False)
 
 
 def _fitted(message: dict[str, Any], encode: Encode, limit: int) -> bytes:

@@ -81,8 +81,9 @@ class _Table:
         from pyarrow import csv as arrow_csv
 
         cells = text[: text.index("\n")].split(self._separator)
-        floats = {name for name, cell in zip(self._names, cells, strict=False) if numerals.is_number(cell)}
-        floats &= {*self._features}
+        numbers = {name for name, cell in zip(self._names, cells, strict=False) if numerals.is_number(cell)}
+        if not (floats := numbers.intersection(self._features)):
+            return None
         keys = [str(place) for place in range(len(self._names))]
         types = [pa.float64() if name in floats else pa.string() for name in self._names]
         try:
@@ -96,12 +97,10 @@ class _Table:
             )
         except pa.ArrowInvalid:
             return None
-        if not floats:
-            return None
         named = {
             name: column.chunk(0) for name, column in zip(self._names, table.columns, strict=True) if name
         }
-        columns = {name: np.from_dlpack(named[name]) for name in floats}
+        columns = {name: np.from_dlpack(column) for name, column in named.items() if name in floats}
         if not self._mark and any((column != np.floor(column)).any() for column in columns.values()):
             self._mark = mark
         texts = {name: column.to_pylist() for name, column in named.items() if name not in floats}
@@ -109,7 +108,8 @@ class _Table:
         return {name: columns[name] for name in named}
 
     def _any_rows(self, block: Block) -> tuple[Arrivals, Any]:
-        rows, lines, rejected = [], [], {}
+        lines: list[int] = []
+        rows, rejected = [], {}
         width, all_text = len(self._names), is_text(block.text) and not self._open
         for line, cells in self._split(block):
             if cells is None:
