@@ -31,7 +31,7 @@ class Member(InputTopic):
 
     def prepare(self) -> None:
         topic = self.describe()
-        self._publisher.ready(topic.partitions)
+        self._publisher.ready()
         self._joined_id = topic.id
         self._consumer.join()
 
@@ -54,7 +54,7 @@ class Member(InputTopic):
     def take(self) -> list[int]:
         self._astray, self._reading, self._uncommitted = True, False, {}
         topic = self.describe()
-        self._publisher.ready(topic.partitions)
+        self._publisher.ready()
         if topic.id != self._joined_id:
             # A new consumer forgets the old topic's leader epochs and buffered messages.
             old, self._consumer = self._consumer, self._client.consumer()

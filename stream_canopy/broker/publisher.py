@@ -60,17 +60,18 @@ class Publisher:
         self._started = self._landed = 0.0
         self._plan: ProducerPlan | None = None
 
-    def ready(self, input_partitions: int) -> None:
+    def ready(self) -> None:
         """Settles what is in flight. Unless that went well, replaces the producer, which aborts it."""
         with suppress(Interrupted):
             self.finish()
         if self._producer or not self.limits:
             return
         for topic, limit in self.limits.items():
-            # One partition keeps a merge's events in order, and compaction keeps each cluster's last one.
-            partitions = input_partitions if topic == self._topics.assignments else 1
-            only_clusters = topic not in (self._topics.assignments, self._topics.rejected)
-            ensure(self._client, topic, partitions, {"cleanup.policy": "compact"} if only_clusters else {})
+            if topic in (self._topics.assignments, self._topics.rejected):
+                ensure(self._client, topic, None, {})
+            else:
+                # One partition keeps a merge's events in order. Compaction keeps each cluster's last one.
+                ensure(self._client, topic, 1, {"cleanup.policy": "compact"})
             self.limits[topic] = min(self._client.size_limit(topic) or limit, limit)
         self._open()
 

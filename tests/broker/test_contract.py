@@ -102,7 +102,7 @@ def test_missing_output_topics_are_created(rig):
         topic: (len(rig.kafka.end_offsets(topic)), rig.kafka.topic_config(topic)["cleanup.policy"])
         for topic in (rig.assignments, clusters, rejected)
     }
-    assert made == {rig.assignments: (2, "delete"), clusters: (1, "compact"), rejected: (1, "delete")}
+    assert made == {rig.assignments: (1, "delete"), clusters: (1, "compact"), rejected: (1, "delete")}
 
     headers = [("reason", b"not JSON"), ("offset", b"7")]
     member.publish([Outgoing(rejected, [None], [b"\xff"], [headers])], {0: Position(8, "stamp")})
