@@ -22,7 +22,7 @@ def split(groups: Sequence[str] | None) -> dict[str, Rows]:
 
 def order(parts: Sequence[Rows]) -> Rows:
     """The index that takes the parts' rows, laid end to end, back to the batch's order."""
-    return slice(None) if len(parts) == 1 else np.argsort(np.concatenate(parts))
+    return slice(None) if len(parts) == 1 else np.argsort(np.concatenate(list(map(np.asarray, parts))))
 
 
 def join(parts: Sequence[Neighbours], back: Rows) -> Neighbours:

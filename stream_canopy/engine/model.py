@@ -195,8 +195,8 @@ class Model:
                 groups, born, packed = zip(*rows, strict=True)
                 self._centers(group).insert(canopies, born, self.space.unpack(packed))
                 self._register(canopies, groups, born)
-        for group, packed in patch.labellers.items():
-            self._set_labeller(group, unpack_labeller(packed) if packed else None)
+        for group, labeller in patch.labellers.items():
+            self._set_labeller(group, unpack_labeller(labeller) if labeller else None)
 
     def remove(self, canopies: Sequence[str]) -> None:
         by_group = defaultdict(list)

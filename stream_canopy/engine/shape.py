@@ -87,16 +87,27 @@ def fewest_to_settle(settings: Settings) -> int:
 
 
 def settle(settings: Settings, documents: Documents, groups: Sequence[str] | None = None) -> Shape:
-    """Learns a shape from the warm-up records, and their groups. Raises InputError if none is usable."""
+    """Learns a shape from the first usable records and their groups. Raises InputError if there are none."""
     settings = with_defaults(settings)
-    if len(documents) > settings.canopy.warmup:
-        documents = documents.take(range(settings.canopy.warmup))
-    kind = space_type(settings)
-    state = kind.settle(settings, documents)
-    space = kind(settings, state)
-    values, problems = space.read(documents)
-    if not len(values):
-        raise InputError(next(iter(problems.values()), "there are no records"))
-    kept = groups and [groups[row] for row in range(len(documents)) if row not in problems]
-    t1, t2 = thresholds.choose(space, values, settings, kept or None)
-    return Shape(settings, state, float(t1), float(t2))
+    size, failure = settings.canopy.warmup, InputError("there are no records")
+    for start in range(0, len(documents), size):
+        try:
+            state = space_type(settings).settle(settings, _rows(documents, start, size))
+        except InputError as error:
+            failure = error if not start else failure
+            continue
+        space = space_type(settings)(settings, state)
+        # Some more, to make up for the bad ones.
+        window = _rows(documents, start, 2 * size)
+        values, problems = space.read(window)
+        if len(values):
+            kept = groups and [groups[start + row] for row in range(len(window)) if row not in problems]
+            t1, t2 = thresholds.choose(space, values[:size], settings, kept[:size] if kept else None)
+            return Shape(settings, state, float(t1), float(t2))
+        failure = InputError(next(iter(problems.values())))
+    raise failure
+
+
+def _rows(documents: Documents, start: int, count: int) -> Documents:
+    rows = range(len(documents))[start : start + count]
+    return documents if len(rows) == len(documents) else documents.take(rows)

@@ -12,6 +12,7 @@ from stream_canopy.broker.protocol import Broker, OutOfRange
 from stream_canopy.config import Settings
 from stream_canopy.engine import clock, limits
 from stream_canopy.engine.model import Model
+from stream_canopy.engine.shape import Shape
 from stream_canopy.errors import CanopyError, InputError, Unavailable
 from stream_canopy.formats.decoded import to_batch
 from stream_canopy.formats.messages import MessageReader
@@ -117,6 +118,8 @@ class Worker:
         """Whether there were messages."""
         if self._mirror.model is None:
             return self._warm()
+        if self._warm_up.records:
+            self._warm_up, self._next_beat = WarmUp(self._settings), 0.0
         if not self._intake.runs:
             self._intake.runs = self._poll()
         if not self._intake.runs:
@@ -172,7 +175,8 @@ class Worker:
 
     def _moves(self, runs: Sequence[Run], rows: np.ndarray, times: np.ndarray) -> dict[int, Cursor]:
         """The cursors after these runs, whose records at the positions `rows` have these times."""
-        moves, start = {}, 0
+        moves: dict[int, Cursor] = {}
+        start = 0
         for run in runs:
             cursor = moves.get(run.partition) or self._partitions.cursors[run.partition]
             first, end = np.searchsorted(rows, (start, start + len(run.offsets)))
@@ -208,15 +212,17 @@ class Worker:
                 self._mirror.sync()
 
     def _warm(self) -> bool:
-        warm_up, runs = self._warm_up, self._poll()
+        warm_up, runs, reason = self._warm_up, self._poll(), ""
         if runs:
             self._intake.runs += runs
             warm_up.hold(runs, self._reader.decode(runs), self._now())
-        reason = ""
-        if not warm_up.is_empty():
+        if warm_up.records:
+            drained = intake.count(runs) < self._intake.limit and self._has_read_everything()
+            me = self.vitals.heartbeat.worker
+            elsewhere = [other.held for other in workers.alive(self._store) if other.worker != me]
             try:
-                if self._is_warm(drained=intake.count(runs) < self._intake.limit):
-                    self._settle()
+                if shape := warm_up.shape(self._now(), drained, self._until_idle, elsewhere):
+                    self._redo_while_stale(lambda: self._settle(shape))
                 return bool(runs)
             except InputError as error:
                 reason = str(error)
@@ -226,34 +232,19 @@ class Worker:
             self._redo_while_stale(lambda: self._reject(self._intake.peek(), reason))
         return bool(runs)
 
-    def _is_warm(self, drained: bool) -> bool:
-        if self._warm_up.is_full():
-            return True
-        if not drained or not self._has_read_everything():
-            return False
-        me = self.vitals.heartbeat.worker
-        elsewhere = [other.held for other in workers.alive(self._store) if other.worker != me]
-        at_end = self._until_idle and self._warm_up.holds_most(elsewhere)
-        return at_end or self._warm_up.is_due(self._now(), elsewhere)
-
     def _has_read_everything(self) -> bool:
         """Up to where the partitions were last seen to end."""
         read = {partition: cursor.offset for partition, cursor in self._partitions.cursors.items()}
         read |= {run.partition: run.offsets[-1] + 1 for run in self._intake.runs} | self._broker.positions()
         return all(offset >= self._partitions.end(partition) for partition, offset in read.items())
 
-    def _settle(self) -> None:
-        shape = self._warm_up.settle()
-
-        def propose() -> None:
-            if self._mirror.model is None:  # else another worker was first
-                commit = Commit()
-                commit.settle(shape)
-                self._partitions.commit(commit, {}, {})
-                self._mirror.reload()
-                log.info("Settled on %d records: t1 %.6g, t2 %.6g", self._warm_up.records, shape.t1, shape.t2)
-
-        self._redo_while_stale(propose)
+    def _settle(self, shape: Shape) -> None:
+        if self._mirror.model is None:  # else another worker was first
+            commit = Commit()
+            commit.settle(shape)
+            self._partitions.commit(commit, {}, {})
+            self._mirror.reload()
+            log.info("Settled: t1 %.6g, t2 %.6g", shape.t1, shape.t2)
 
     def _reject(self, runs: list[Run], reason: str) -> None:
         decoded, commit, no_rows = self._reader.decode(runs), Commit(), np.empty(0, np.int64)

@@ -39,7 +39,7 @@ class Store:
 
     def __init__(self, settings: Settings) -> None:
         self.name, self.keys, self._settings = settings.name, Keys.of(settings.name), settings.redis
-        self._client: redis.Redis | None = None
+        self._client: Any = None
         try:
             self._options = redis.connection.parse_url(self._settings.url.reveal())
         except ValueError:
@@ -125,7 +125,7 @@ class Store:
             raise Unavailable(f"Redis at {self.address} confirmed {wanted} in time")
         return reply
 
-    def _connect(self) -> "redis.Redis":
+    def _connect(self) -> Any:
         given = self._settings
         common: dict[str, Any] = {
             "socket_timeout": _TIMEOUT,
@@ -149,7 +149,7 @@ class Store:
                 sentinel_kwargs=common | {"ssl": secure, "password": password},
             )
             options["host"], options["port"] = sentinels.discover_master(self._service())
-        client = redis.Redis(connection_pool=redis.ConnectionPool(**options))
+        client: Any = redis.Redis(connection_pool=redis.ConnectionPool(**options))
         try:
             stored = client.hget(self.keys.meta, "format")
         except exceptions.MovedError as moved:  # Redis Cluster: one node holds the whole model
