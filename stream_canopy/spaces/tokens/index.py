@@ -53,9 +53,12 @@ class TokenIndex:
     def search(self, values: Values, radius: float) -> Neighbours:
         if not self._count or not len(values):
             return Neighbours(np.zeros(len(values) + 1, np.int64), np.empty(0, np.int64), np.empty(0))
-        return self.search_rows(self._to_rows(values), radius)
+        return self._search(values, radius)
 
-    def search_rows(self, rows: Rows, radius: float) -> Neighbours:
+    def _search(self, values: Values, radius: float) -> Neighbours:
+        return self._search_rows(self._to_rows(values), radius)
+
+    def _search_rows(self, rows: Rows, radius: float) -> Neighbours:
         weights, sizes = self._unit(rows)
         tokens, floors = rows.tokens.copy(), self._floors(sizes, radius) - _MARGIN
         centers, parts, done = Rows(self._starts, self._entries), [], 0

@@ -9,10 +9,10 @@ of a very common token's list usually nothing. Any ranking gives the same answer
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.tokens.rows import sort_span
 
 # A hash table's cell. `rank` is the list's length when the tokens were ranked; `room` is 0 in a free cell.
@@ -103,7 +103,7 @@ def grown(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
     return longer
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _cell(table: NDArray[Any], token: int) -> np.int64:
     """Where the token's list is, or the free cell where it would go."""
     cell = np.int64(np.uint64(token ^ token >> 32) * _GOLDEN >> _HALF) & (len(table) - 1)
@@ -112,7 +112,7 @@ def _cell(table: NDArray[Any], token: int) -> np.int64:
     return cell
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _claim(table: NDArray[Any], tokens: Ints) -> Ints:
     cells = np.empty(len(tokens), np.int64)
     for i in range(len(tokens)):
@@ -122,7 +122,7 @@ def _claim(table: NDArray[Any], tokens: Ints) -> Ints:
     return cells
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _move(table: NDArray[Any], postings: NDArray[Any], cells: Ints, rooms: Ints, start: int) -> None:
     for i in range(len(cells)):
         listed = table[cells[i]]
@@ -132,7 +132,7 @@ def _move(table: NDArray[Any], postings: NDArray[Any], cells: Ints, rooms: Ints,
         start += rooms[i]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _beyond(postings: NDArray[Any], start: int, end: int, reach: float) -> int:
     """The end of the postings whose reach, in steps, is over `reach`."""
     while start < end:
@@ -144,7 +144,7 @@ def _beyond(postings: NDArray[Any], start: int, end: int, reach: float) -> int:
     return start
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _post(
     table: NDArray[Any],
     postings: NDArray[Any],
@@ -175,7 +175,7 @@ def _post(
             listed.length += 1
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _scan(
     table: NDArray[Any],
     postings: NDArray[Any],
@@ -200,13 +200,13 @@ def _scan(
             query += 1
             continue
 
-        known = 0
+        known = np.int64(0)
         for entry in range(starts[query + 1] - first):
             cells[entry] = _cell(table, tokens[first + entry])
             if table[cells[entry]].length:
                 keys[known] = (-np.int64(table[cells[entry]].rank) << 32) + entry
                 known += 1
-        sort_span(keys, 0, known)
+        sort_span(keys, np.int64(0), known)
         squares = 0.0
         for i in range(known):
             keys[i] &= _LOW_BITS

@@ -4,10 +4,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.compiled import kernel
 
 METRICS = ("cosine", "jaccard", "euclidean", "manhattan")
 COSINE, JACCARD, EUCLIDEAN, MANHATTAN = range(len(METRICS))
@@ -99,7 +99,7 @@ def distances(metric: str, ours: Rows, left: Ints, theirs: Rows, right: Ints) ->
     return found
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@kernel
 def _measure(
     metric: int,
     our_starts: Ints,
@@ -140,7 +140,7 @@ def _measure(
             found[pair] = np.sqrt(total) if metric == EUCLIDEAN else total
 
 
-@njit("void(int64[::1], int64, int64)", cache=True, nogil=True)
+@kernel
 def sort_span(keys: Ints, start: int, end: int) -> None:
     """Shell sort: spans are short, and it compiles in a fraction of the time that numba's own sort takes."""
     gap = 1

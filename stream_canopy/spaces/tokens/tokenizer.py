@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Ints
-from stream_canopy.spaces.tokens.rows import ENTRY, Rows, sort_span, starts_of
+from stream_canopy.spaces.compiled import kernel
+from stream_canopy.spaces.tokens.hashes import BASIS, code_points, extend
+from stream_canopy.spaces.tokens.rows import ENTRY, Rows, sort_span
 
 _UNKNOWN, _GAP, _LETTER, _IDEOGRAPH, _UNSPACED, _SYMBOL, _SILENT = range(7)
 
@@ -23,9 +24,7 @@ _ZERO_WIDTH_SPACE = 0x200B
 # Filled as characters are met: classing all of Unicode would take longer than most jobs.
 _classes = np.zeros(0x110000, np.uint8)
 
-# Unsigned, because the compiler may assume that signed arithmetic never overflows.
-_FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
-_SPACE = np.uint64(ord(" "))
+_SPACE = ord(" ")
 
 
 def fold(text: str) -> str:
@@ -41,9 +40,7 @@ def tokenize(texts: Sequence[str], ngrams: bool = False) -> Rows:
     A token is a word or, with `ngrams`, three characters of a word that has a space put at each end. Scripts
     without spaces give each pair of neighbouring characters. An ideograph or an emoji is also a token alone.
     """
-    folded = list(map(fold, texts))
-    edges = starts_of(np.fromiter(map(len, folded), np.int64, len(folded)) + 1)
-    codes = np.frombuffer(" ".join([*folded, ""]).encode("utf-32-le", "surrogatepass"), "<u4")
+    codes, edges = code_points(list(map(fold, texts)))
     classes = _classes.take(codes)
     if not classes.all():
         for code in np.unique(codes[classes == _UNKNOWN]).tolist():
@@ -79,13 +76,7 @@ def _class_of(code: int) -> int:
     return _GAP
 
 
-@njit(cache=True, nogil=True)
-def _hash(state: np.uint64, code: np.uint64) -> np.uint64:
-    """A step of 64-bit FNV-1a, over code points."""
-    return (state ^ code) * _FNV_PRIME
-
-
-@njit(cache=True, nogil=True)
+@kernel
 def _split(
     codes: NDArray[np.uint32],
     classes: NDArray[np.uint8],
@@ -94,33 +85,33 @@ def _split(
     starts: Ints,
     tokens: Ints,
 ) -> None:
-    count, basis = 0, _FNV_BASIS
+    count = 0
     for row in range(len(edges) - 1):
         # `word`, `one` and `two` hash the current word, its last character and its last two.
-        word = one = two = basis
+        word = one = two = BASIS
         previous, run = _GAP, 0
         for position in range(edges[row], edges[row + 1]):
-            code, kind = np.uint64(codes[position]), classes[position]
+            code, kind = codes[position], classes[position]
             if kind == _SILENT:
                 continue
             unspaced = kind in (_IDEOGRAPH, _UNSPACED)
             if previous == _LETTER and kind != _LETTER:
-                tokens[count] = _hash(two, _SPACE) if ngrams else word
+                tokens[count] = extend(two, _SPACE) if ngrams else word
                 count += 1
             elif previous == _UNSPACED and run == 1 and not unspaced:
                 tokens[count] = one
                 count += 1
             if kind == _LETTER:
                 if previous != _LETTER:
-                    word, one = basis, _hash(basis, _SPACE)
+                    word, one = BASIS, extend(BASIS, _SPACE)
                 elif ngrams:
-                    tokens[count] = _hash(two, code)
+                    tokens[count] = extend(two, code)
                     count += 1
-                word = _hash(word, code)
+                word = extend(word, code)
             elif unspaced and run > 0:
-                tokens[count] = _hash(one, code)
+                tokens[count] = extend(one, code)
                 count += 1
-            one, two = _hash(basis, code), _hash(one, code)
+            one, two = extend(BASIS, code), extend(one, code)
             if kind in (_IDEOGRAPH, _SYMBOL):
                 tokens[count] = one
                 count += 1
@@ -128,7 +119,7 @@ def _split(
         starts[row + 1] = count
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _count(edges: Ints, tokens: Ints, starts: Ints, entries: NDArray[Any]) -> None:
     count = 0
     for row in range(len(edges) - 1):

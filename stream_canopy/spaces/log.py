@@ -1,0 +1,211 @@
+"""The log kind: lines are grouped by their template, which is what is left once the values are masked."""
+
+import re
+from collections import Counter
+from functools import reduce
+from itertools import pairwise
+from operator import and_
+from typing import Any
+
+import numpy as np
+
+from stream_canopy.config import InputSettings, Settings
+from stream_canopy.errors import InputError, SettingsError
+from stream_canopy.spaces.base import CenterIndex, Floats, Ints, KindDefaults, Neighbours, State, Values
+from stream_canopy.spaces.documents import Documents
+from stream_canopy.spaces.masks import MASK, VALUE, Words, distinct_words, located_words
+from stream_canopy.spaces.strings import read_strings, string_paths, without
+from stream_canopy.spaces.templates import find_templates, masked, merge_values, skeletons
+from stream_canopy.spaces.tokens.hashes import among, hash_of, mix
+from stream_canopy.spaces.tokens.index import TokenIndex
+from stream_canopy.spaces.tokens.rows import Rows, distances, spans
+from stream_canopy.spaces.tokens.space import TokenSpace, objects
+from stream_canopy.spaces.tokens.tokenizer import count_tokens
+from stream_canopy.spaces.tokens.weights import MOST_TOKENS
+
+MESSAGE_FIELDS = ("text", "message", "msg", "log", "line", "body")
+LONGEST_TEMPLATE = 4000
+
+# Beside a line's words, which weigh 1 together. It puts lines whose fixed words differ beyond the default
+# threshold however long they are, and leaves within it those that share half their words and all fixed ones.
+_SKELETON_WEIGHT = 0.6
+_THRESHOLDS = {"jaccard": 0.5, "cosine": 0.33}
+
+_SIGN = re.compile(r"(?<![\w>.-])[-+.~]{1,2}<\*>")
+_RUN_OF_MASKS = re.compile(r"<\*>(?:[ :.,/#-]{0,2}<\*>)+")
+
+
+class _Patterns:
+    """`input.masks` and `input.distinguish`."""
+
+    def __init__(self, settings: InputSettings) -> None:
+        self._masks = [self._compile("masks", pattern) for pattern in settings.masks]
+        self._marks = [self._compile("distinguish", pattern) for pattern in settings.distinguish]
+
+    @staticmethod
+    def _compile(setting: str, pattern: str) -> re.Pattern[str]:
+        try:
+            compiled = re.compile(pattern)
+        except (re.error, OverflowError) as error:
+            raise SettingsError(
+                f"input.{setting}: {pattern!r} is not a regular expression: {error}"
+            ) from None
+        if compiled.fullmatch(""):
+            raise SettingsError(f"input.{setting}: {pattern!r} matches empty text, so it matches everywhere")
+        return compiled
+
+    def mask(self, line: str) -> str:
+        for pattern in self._masks:
+            line = pattern.sub(MASK, line)
+        return line
+
+    def marks(self, line: str) -> list[re.Match[str]]:
+        return sorted((mark for pattern in self._marks for mark in pattern.finditer(line)), key=re.Match.span)
+
+    def words(self, lines: list[str]) -> tuple[Words, Ints]:
+        """The distinct masked lines, and which of them each line is."""
+        if not self._masks and not self._marks:
+            return distinct_words(lines, np.zeros(len(lines), np.int64))
+        # Regular expressions are slow enough to be worth sparing the repeats.
+        place_of = {line: place for place, line in enumerate(dict.fromkeys(lines))}
+        distinct = list(map(self.mask, place_of))
+        marks = ["\n".join([mark[0] for mark in self.marks(line)]) for line in distinct]
+        tag_of = {mark: hash_of(mark) >> 1 for mark in set(marks)}
+        words, copies = distinct_words(distinct, np.array([tag_of[mark] for mark in marks], np.int64))
+        return words, copies[[place_of[line] for line in lines]]
+
+
+class LogSpace(TokenSpace):
+    """The state has the hashes of the warm-up's fixed `words`, and of its `templates` that have blanks."""
+
+    defaults = KindDefaults(
+        metrics=("jaccard", "cosine"), mode="append", method="agglomerative", linkage="single"
+    )
+
+    def __init__(self, settings: Settings, state: State) -> None:
+        super().__init__(settings, state)
+        self._patterns = _Patterns(settings.input)
+        self._fixed, self._templates = (np.frombuffer(state[key], "<i8") for key in ("words", "templates"))
+
+    @classmethod
+    def settle(cls, settings: Settings, documents: Documents) -> State:
+        patterns = _Patterns(settings.input)
+        fields = string_paths(settings.input, documents, MESSAGE_FIELDS)
+        lines, problems = read_strings(documents, fields)
+        if not (lines := without(lines, problems)):
+            raise InputError(f"no record has text: {next(iter(problems.values()), 'there are none')}")
+        words, copies = patterns.words(lines)
+        templates, template_of = find_templates(words, np.empty(0, np.int64))
+        uses, hashes = np.bincount(template_of[copies]), skeletons(templates)
+        with_blanks = np.unique(template_of[hashes[template_of] != skeletons(words)])
+        return {
+            "fields": fields,
+            "dimensions": 0,
+            "words": _commonest(templates.hashes, uses[templates.owners]),
+            "templates": _commonest(hashes[with_blanks], uses[with_blanks]),
+        }
+
+    @classmethod
+    def fewest_to_settle(cls, settings: Settings) -> int:
+        _Patterns(settings.input)  # a worker asks this first, so a bad pattern stops it before any record
+        return 1
+
+    def read(self, documents: Documents) -> tuple[Values, dict[int, str]]:
+        lines, problems = read_strings(documents, self.state["fields"])
+        return objects(without(lines, problems)), problems
+
+    def rows(self, values: Values) -> Rows:
+        rows, copies = self.distinct_rows(values)
+        return rows.take(copies)
+
+    def distinct_rows(self, values: Values, skeleton_weight: float = _SKELETON_WEIGHT) -> tuple[Rows, Ints]:
+        """A row for each distinct masked line, and which of them each value has."""
+        words, copies, outlines = self._words(values)
+        hashes, owners, tags = words.hashes, words.owners, words.tags
+        fixed = hashes != VALUE
+        ends = np.cumsum(np.bincount(owners[fixed], minlength=len(tags)))
+        # The line's own hash counts as one more word, so that the order of the words matters a little.
+        tokens = np.insert((hashes + tags[owners])[fixed], ends, mix(skeletons(words)))
+        outline = mix(outlines + 1)
+        starts = np.append(0, ends + np.arange(1, len(ends) + 1))
+        sizes = np.diff(starts)
+        rows = count_tokens(np.append(0, np.cumsum(sizes + 1)), np.insert(tokens, starts[1:], outline))
+        owners = rows.owners
+        weights = np.where(rows.tokens == outline[owners], skeleton_weight, rows.weights / sizes[owners])
+        return Rows.of(
+            rows.starts, rows.tokens, np.sqrt(weights) if self.metric == "cosine" else weights
+        ), copies
+
+    def _words(self, values: Values) -> tuple[Words, Ints, Ints]:
+        """As `distinct_words`, with the warm-up's templates applied; and the skeletons of the fixed words."""
+        words, copies = self._patterns.words(values.tolist())
+        unknown = ~among(words.hashes, self._fixed)
+        outlines = skeletons(masked(words, unknown))
+        return masked(words, unknown & among(outlines, self._templates)[words.owners]), copies, outlines
+
+    def index(self) -> CenterIndex:
+        return _LineIndex(self)
+
+    def expensive(self, values: Values, left: Ints, right: Ints) -> Floats:
+        rows, copies = self.distinct_rows(values, skeleton_weight=0)
+        return distances(self.metric, rows, copies[left], rows, copies[right])
+
+    def alike(self, values: Values) -> Ints:
+        words, copies, _ = self._words(values)
+        templates, template_of = find_templates(words, self._templates)
+        return skeletons(merge_values(templates))[template_of[copies]]
+
+    def thresholds(self, values: Values) -> tuple[float, float]:
+        return _THRESHOLDS[self.metric], _THRESHOLDS[self.metric]
+
+    def link_threshold(self) -> float:
+        return 1e-9  # `alike` has already joined the lines of each template
+
+    def describe(self, values: Values, starts: Ints) -> list[dict[str, Any]]:
+        words, copies = self._patterns.words(values.tolist())
+        hashes, edges = words.hashes.tolist(), words.starts.tolist()
+        shown, shared = [], []
+        for start, end in pairwise(starts.tolist()):
+            kinds = set(copies[start:end].tolist())
+            shown.append(self._patterns.mask(values[start + np.argmin(copies[start:end])]))
+            shared.append(reduce(and_, (Counter(hashes[edges[kind] : edges[kind + 1]]) for kind in kinds)))
+        return [
+            {"template": self._template(*each)}
+            for each in zip(shown, located_words(shown), shared, strict=True)
+        ]
+
+    def _template(self, line: str, words: list[tuple[int, int, int]], shared: Counter[int]) -> str:
+        """The line with its values masked, and the words that some line of its cluster lacks."""
+        marks = [mark.span() for mark in self._patterns.marks(line)]
+        pieces, done = [], 0
+        for word, start, end in words:
+            shared[word] -= 1
+            varies = word == VALUE or shared[word] < 0
+            if varies and start >= 0 and not any(low < end and start < high for low, high in marks):
+                pieces += [line[done:start], MASK]
+                done = end
+        template = _RUN_OF_MASKS.sub(MASK, _SIGN.sub(MASK, "".join([*pieces, line[done:]]))).strip()
+        half = LONGEST_TEMPLATE // 2
+        return (
+            template if len(template) <= 2 * half else template[: half - len(MASK)] + MASK + template[-half:]
+        )
+
+
+class _LineIndex(TokenIndex):
+    """Searches once for all the lines of a batch that are the same when masked."""
+
+    def __init__(self, space: LogSpace) -> None:
+        super().__init__(space.rows, space.metric)
+        self._space = space
+
+    def _search(self, values: Values, radius: float) -> Neighbours:
+        rows, copies = self._space.distinct_rows(values)
+        near = self._search_rows(rows, radius)
+        starts, places = spans(near.starts, copies)
+        return Neighbours(starts, near.slots[places], near.distances[places])
+
+
+def _commonest(hashes: Ints, uses: Ints) -> bytes:
+    distinct, inverse = np.unique(hashes, return_inverse=True)
+    kept = np.argsort(-np.bincount(inverse, uses), kind="stable")[:MOST_TOKENS]
+    return np.sort(distinct[kept]).astype("<i8").tobytes()
