@@ -13,11 +13,11 @@ from stream_canopy.spaces.base import CenterIndex, Floats, Ints, Neighbours, Spa
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.neighbours import stack
 
-# A chunk is as long as it can be while holding about this many hopefuls, since each row meets them all.
-_HOPEFULS = 512
-_SHORTEST, _LONGEST = 1024, 16384
-# Hopefuls are thinned out first if each has more neighbours among them than this, judging by a few.
-_CROWD, _FEW = 16, 32
+# A chunk grows from this many rows while its hopefuls stay under half as many, since each row meets them all.
+_SHORTEST = 1024
+_CHUNK_BYTES = 1 << 21  # long vectors come in shorter chunks
+# Hopefuls are thinned out first if, judging by a few of them, they would make more pairs than this.
+_MOST_PAIRS, _FEW = 40_000, 32
 
 
 class Assigned(NamedTuple):
@@ -29,28 +29,27 @@ class Assigned(NamedTuple):
 def assign(space: Space, index: CenterIndex, values: Values, t1: float, t2: float) -> Assigned:
     """Applies the rule as if one record at a time, and adds the founders to `index`."""
     parts: list[Assigned] = []
-    start, size = 0, 4 * _SHORTEST if len(index) else _SHORTEST
+    shortest = max(_SHORTEST // 4, min(_SHORTEST, _CHUNK_BYTES // max(1, values[:1].nbytes)))
+    start, size = 0, 4 * shortest if len(index) else shortest
     while start < len(values) or not parts:
-        part = _assign_chunk(space, index, values[start : start + size], t1, t2, thin=True)
+        part = _assign_chunk(space, index, values[start : start + size], t1, t2)
         parts.append(part._replace(founders=part.founders + start))
         start += size
-        size = max(_SHORTEST, min(_LONGEST, 2 * size, size * _HOPEFULS // (len(part.founders) + 1)))
+        size = max(shortest, min(16 * shortest, 2 * size, size * shortest // (2 * len(part.founders) + 1)))
     if len(parts) == 1:
         return parts[0]
     joined, founders, distance = zip(*parts, strict=True)
     return Assigned(stack(joined), np.concatenate(founders), np.concatenate(distance))
 
 
-def _assign_chunk(
-    space: Space, index: CenterIndex, values: Values, t1: float, t2: float, thin: bool
-) -> Assigned:
+def _assign_chunk(space: Space, index: CenterIndex, values: Values, t1: float, t2: float) -> Assigned:
     old = index.search(values, t1)
     nearest = np.empty(len(values))
     _fill_nearest(old.starts, old.distances, nearest)
     hopefuls = (~(nearest < t2)).nonzero()[0]
     if not len(hopefuls):
         return Assigned(old, hopefuls, nearest)
-    if thin and _crowded(space, values, hopefuls, t1):
+    if _crowded(space, values, hopefuls, t1):
         hopefuls = hopefuls[_founders(space, values[hopefuls], t2)]
 
     # Rows up to the first hopeful can meet none.
@@ -72,11 +71,11 @@ def _assign_chunk(
 
 def _crowded(space: Space, values: Values, hopefuls: Ints, t1: float) -> bool:
     """Whether the pairs among the hopefuls would grow with the square, as in a burst of one new thing."""
-    if len(hopefuls) <= _FEW:
+    if len(hopefuls) <= 2 * _FEW:
         return False
     few = values[hopefuls[np.arange(_FEW) * len(hopefuls) // _FEW]]
-    pairs = np.count_nonzero(space.cheap(few, few) < t1) - _FEW
-    return bool(pairs * len(hopefuls) > _CROWD * _FEW * (_FEW - 1))
+    share = (np.count_nonzero(space.cheap(few, few) < t1) - _FEW) / (_FEW * (_FEW - 1))
+    return bool(share * len(hopefuls) ** 2 > _MOST_PAIRS)
 
 
 def _founders(space: Space, values: Values, t2: float) -> Ints:
@@ -84,10 +83,10 @@ def _founders(space: Space, values: Values, t2: float) -> Ints:
     index, founders = space.index(), []
     start, size = 0, _FEW
     while start < len(values):
-        block = _assign_chunk(space, index, values[start : start + size], t2, t2, thin=size > 4 * _FEW)
+        block = _assign_chunk(space, index, values[start : start + size], t2, t2)
         founders.append(block.founders + start)
         start += size
-        size *= 2
+        size *= 4
     return np.concatenate(founders)
 
 

@@ -12,7 +12,7 @@ def round_up(count: int, step: int) -> int:
 
 
 def with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
-    """The array, or a copy with at least that many rows. The new rows are zero and take no memory until used."""
+    """The array, or a copy with at least that many rows. New rows are zero, and take no memory until used."""
     if rows <= len(array):
         return array
     grown = aligned_zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
@@ -23,6 +23,8 @@ def with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Zeros that start on a cache line, so that a vector load never straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 16_384:
+        return np.zeros(shape, dtype)  # too small to repay the trouble
     raw = np.zeros(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)
@@ -30,4 +32,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
 
 def spaced(rows: NDArray[Any], count: int) -> NDArray[Any]:
     """At most `count` rows, evenly spread."""
-    return rows if len(rows) <= count else rows[np.arange(count) * len(rows) // count]
+    return rows if len(rows) <= count else rows[np.arange(count) * len(rows) // max(count, 1)]
+
+
+def median(rows: NDArray[Any]) -> NDArray[Any]:
+    """Of a few rows, by column. `np.median` takes ten times as long."""
+    return np.sort(rows, axis=0)[len(rows) // 2].copy()

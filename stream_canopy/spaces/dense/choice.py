@@ -21,20 +21,26 @@ def first_sieve(metric: int, centers: Floats, radius: float, hint: Lens | None) 
     return Tree(lens) if lens.sums_gaps else Scan(lens, centers)
 
 
-def choosing_work(centers: int, dimensions: int) -> float:
+def choosing_work(centers: int, dimensions: int, axes: int) -> float:
     """Processor cycles for `better_sieve`, roughly."""
-    axes = _most_axes(dimensions)
-    fitting = 2e6 + 2 * dimensions * axes * axes + dimensions * axes * min(centers, 6 * axes)
-    return fitting + centers * (1500 + dimensions * (4 + axes / 16))
+    return 2e6 + 4 * dimensions * axes * (axes + 32) + centers * (1500 + dimensions * (4 + axes / 16))
 
 
-def better_sieve(current: Sieve, centers: Floats, points: Floats, radius: float) -> tuple[Sieve, float]:
-    """The best sieve, which may be the current one, and its work for each record."""
+def most_axes(dimensions: int) -> int:
+    """Past half of many dimensions, projecting costs what it saves."""
+    return dimensions if dimensions <= 64 else min(max(64, dimensions // 32 * 16), _WIDTHS[-1])
+
+
+def better_sieve(
+    current: Sieve, centers: Floats, points: Floats, radius: float, axes: int
+) -> tuple[Sieve, float]:
+    """The best sieve with up to that many axes, which may be the current one, and its work for each record."""
     size, dimensions = centers.shape
-    metric, trial = current.lens.metric, spaced(points, _TRIAL_ROWS)
+    metric, trial = current.lens.metric, spaced(points[::2], _TRIAL_ROWS).copy()
     plain = Lens.plain(metric, centers, radius)
-    axes = _most_axes(dimensions)
-    turned = plain.turned(spaced(centers[::2], max(256, 6 * axes)), axes)
+    wanted = max(256, 6 * axes)
+    sample = spaced(centers[::2], wanted)
+    turned = plain.turned(np.concatenate([sample, spaced(points[1::2], wanted - len(sample))]), axes)
     passing = _passing(turned, centers, trial, radius)
     confirming = {width: share * size * distance_work(dimensions) for width, share in passing.items()}
     lenses = {width: turned.cut(width) for width in confirming}
@@ -68,10 +74,6 @@ def better_sieve(current: Sieve, centers: Floats, points: Floats, radius: float)
 
 def search_work(lens: Lens, rows: int, sieving: float, candidates: int) -> float:
     return rows * lens.work + sieving + candidates * distance_work(len(lens.origin))
-
-
-def _most_axes(dimensions: int) -> int:
-    return dimensions if dimensions <= 64 else min(max(64, dimensions // 32 * 16), _WIDTHS[-1])
 
 
 def _passing(lens: Lens, centers: Floats, trial: Floats, radius: float) -> dict[int, float]:

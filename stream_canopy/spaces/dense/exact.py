@@ -57,7 +57,7 @@ def distance(metric: int, left: Floats, i: int, right: Floats, j: int) -> float:
 
 
 @kernel
-def measure(metric: int, left: Floats, right: Floats, rows: Ints, columns: Ints, out: Floats) -> None:
+def _measure(metric: int, left: Floats, right: Floats, rows: Ints, columns: Ints, out: Floats) -> None:
     """Writes the distance between `left[rows[i]]` and `right[columns[i]]`."""
     for pair in range(len(out)):
         out[pair] = distance(metric, left, rows[pair], right, columns[pair])
@@ -65,18 +65,24 @@ def measure(metric: int, left: Floats, right: Floats, rows: Ints, columns: Ints,
 
 def paired(metric: int, left: Floats, right: Floats, rows: Ints, columns: Ints) -> Floats:
     out = np.empty(len(rows))
-    measure(metric, left, right, np.require(rows, np.int64, "CW"), np.require(columns, np.int64, "CW"), out)
+    _measure(metric, left, right, np.require(rows, np.int64, "CW"), np.require(columns, np.int64, "CW"), out)
     return out
 
 
 def matrix(metric: int, left: Floats, right: Floats) -> Floats:
     out = np.empty((len(left), len(right)))
-    # Strips of `right` stay in the cache while every row of `left` goes by.
-    for start in range(0, len(right), 64):
-        strip = out[:, start : start + 64]
-        rows, columns = np.indices(strip.shape).reshape(2, -1)
-        strip[:] = paired(metric, left, right, rows, columns + start).reshape(strip.shape)
+    _measure_all(metric, left, right, out)
     return out
+
+
+@kernel
+def _measure_all(metric: int, left: Floats, right: Floats, out: Floats) -> None:
+    # A strip of `right` stays in the cache while every row of `left` goes by.
+    strip = max(1, 2048 // left.shape[1])
+    for first in range(0, len(right), strip):
+        for row in range(len(left)):
+            for column in range(first, min(first + strip, len(right))):
+                out[row, column] = distance(metric, left, row, right, column)
 
 
 @kernel

@@ -72,8 +72,8 @@ class Geometry:
             return "the vector holds infinity"
         if self.metric == HAVERSINE:
             if abs(value[0]) > 90:
-                return f"latitude {value[0]:g} is not between -90 and 90; the order is latitude, longitude"
-            return f"longitude {value[1]:g} is not between -180 and 360"
+                return "the latitude is not between -90 and 90; the order is latitude, longitude"
+            return "the longitude is not between -180 and 360"
         if np.abs(self.points(value[None])).max() < 1:
             return "the vector is zero, so it has no direction for the cosine metric"
         return f"the vector is longer than {LARGEST:g}, so its distances would overflow"

@@ -41,6 +41,7 @@ class DenseIndex:
         self._usual_work = 0.0  # the least that has been since the sieve was chosen
         self._spent = 0.0  # since then
         self._patience = 2.0
+        self._axes = 0
 
     def __len__(self) -> int:
         return self._size
@@ -100,16 +101,18 @@ class DenseIndex:
         if self._sieve is None:
             self._sieve = choice.first_sieve(self._geometry.metric, centers, radius, self._hint.lens)
         self._sieve.follow(centers, min(len(points), _ROWS_AT_ONCE))
+        # Axes are dear to find, so more are tried only while the sieve could use more.
+        size, dimensions = centers.shape
+        axes = self._axes
+        if self._sieve.lens.width > 0.7 * axes or not axes:
+            axes = min(max(32, 2 * axes), choice.most_axes(dimensions))
+        hopeful = axes > self._axes or self._work > 2 * self._usual_work
         foreseen = self._spent + self._work * len(points)
-        if (
-            self._work > 2 * self._usual_work
-            and self._size > 32
-            and foreseen > self._patience * choice.choosing_work(*centers.shape)
-        ):
-            better, self._work = choice.better_sieve(self._sieve, centers, points, radius)
-            self._patience = 2 * self._patience if better is self._sieve else 2.0
+        if hopeful and size > 32 and foreseen > self._patience * choice.choosing_work(size, dimensions, axes):
+            better, self._work = choice.better_sieve(self._sieve, centers, points, radius, axes)
+            self._patience = 1.5 * self._patience if better is self._sieve else 1.0
             self._sieve, self._hint.lens = better, better.lens
-            self._usual_work, self._spent = self._work, 0.0
+            self._axes, self._usual_work, self._spent = axes, self._work, 0.0
         return self._sieve
 
     def _next_pieces(self, points: Floats) -> list[Floats]:

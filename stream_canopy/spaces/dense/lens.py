@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Floats
 from stream_canopy.spaces.compiled import kernel
-from stream_canopy.spaces.dense.arrays import aligned_zeros, round_up, spaced
+from stream_canopy.spaces.dense.arrays import aligned_zeros, median, round_up, spaced
 from stream_canopy.spaces.dense.exact import COSINE, MANHATTAN
 from stream_canopy.spaces.dense.geometry import unit_rows
 from stream_canopy.spaces.dense.lanes import LANES, load, multiply_add, spread, store
@@ -42,26 +42,26 @@ class Lens:
     @classmethod
     def plain(cls, metric: int, points: Floats, radius: float) -> "Lens":
         """Keeps every dimension."""
-        sample = spaced(points, 15)
-        middle = np.sort(unit_rows(sample) if metric == COSINE else sample, axis=0)[len(sample) // 2]
+        sample = spaced(points, 9)
+        middle = median(unit_rows(sample) if metric == COSINE else sample)
         unit = straight(metric, radius)
         return cls(metric, middle, unit if 1e-200 < unit < 1e200 else 1.0, points.shape[1], _NO_AXES)
 
     def turned(self, sample: Floats, width: int) -> "Lens":
         """Keeps the `width` directions in which the sample varies most, the greatest first."""
-        rows = self.sketch(sample)[0][:, : self.width].astype(np.float64)
-        rows -= rows.mean(axis=0)
+        rows = self.sketch(sample)[0][:, : self.width]
         # A few far records must not choose the axes.
-        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows)) + 1e-30
-        rows /= np.maximum(lengths, 2 * np.sort(lengths)[len(rows) // 2])[:, None]
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows)) + np.float32(1e-15)
+        rows = rows / np.maximum(lengths, 2 * np.sort(lengths)[len(rows) // 2])[:, None]
+        rows -= rows.mean(axis=0)
         if width == self.width:
-            basis = np.linalg.eigh(rows.T @ rows)[1]
+            basis = np.linalg.eigh((rows.T @ rows).astype(np.float64))[1]
         else:
-            # A randomised range finder (Halko, Martinsson and Tropp), since all the axes cost width cubed.
-            noise = np.random.default_rng(0).random((self.width, width)) - 0.5
-            span = np.linalg.qr(rows.T @ (rows @ (rows.T @ (rows @ noise))))[0]
-            rows = rows @ span
-            basis = span @ np.linalg.eigh(rows.T @ rows)[1]
+            # A randomised range finder (Halko, Martinsson and Tropp), since all the axes cost too much.
+            noise = np.random.default_rng(0).random((len(rows), width), np.float32) - np.float32(0.5)
+            span = np.linalg.qr((rows.T @ (rows @ (rows.T @ noise))).astype(np.float64))[0]
+            rows = rows @ span.astype(np.float32)
+            basis = span @ np.linalg.eigh((rows.T @ rows).astype(np.float64))[1]
         padded = np.zeros((self.width, round_up(width, LANES)))
         padded[:, :width] = basis[:, ::-1]
         axes = aligned_zeros((padded.shape[1] // LANES, self.width, LANES), np.float32)
@@ -88,9 +88,10 @@ class Lens:
         summing = 1 + _ROUNDING * (self.width + 8) + error
         # A center within the radius is at most that much longer than the record, and both are off.
         fixed = (straight(self.metric, radius) / self.unit * (1 + error) + 1e-15) * summing
-        moved = np.empty((4, dimensions), np.float32)
-        _sketch(points, self.metric == COSINE, self.origin, 1 / self.unit, self.axes, moved, sketches, reach)
-        return sketches[:rows], reach * (2 * error * summing) + fixed
+        moving = self.metric == COSINE, self.origin, 1 / self.unit
+        spare = np.empty((4, dimensions), np.float32)
+        _sketch(points, *moving, self.axes, fixed, 2 * error * summing, spare, sketches, reach)
+        return sketches[:rows], reach
 
     @property
     def sums_gaps(self) -> bool:
@@ -106,16 +107,18 @@ def _sum_of_squares(rows: Floats, row: int) -> float:
     return squares
 
 
-@kernel
+@kernel(fastmath={"nnan", "nsz"})
 def _sketch(
     points: Floats,
     normalise: bool,
     origin: Floats,
     scale: float,
     axes: Sketches,
+    fixed_reach: float,
+    reach_per_length: float,
     moved: Sketches,
     sketches: Sketches,
-    lengths: Floats,
+    reach: Floats,
 ) -> None:
     """Works on four rows at a time, so `sketches` needs three to spare."""
     rows, dimensions = points.shape
@@ -125,7 +128,7 @@ def _sketch(
             shrink = 1 / math.sqrt(max(_sum_of_squares(points, row), 1e-305)) if normalise else 1.0
             for at in range(dimensions):
                 moved[member, at] = min(max((points[row, at] * shrink - origin[at]) * scale, -_BOX), _BOX)
-            lengths[row] = math.sqrt(_sum_of_squares(moved, member))
+            reach[row] = fixed_reach + reach_per_length * math.sqrt(_sum_of_squares(moved, member))
             if not len(axes):
                 for at in range(dimensions):
                     sketches[row, at] = moved[member, at]

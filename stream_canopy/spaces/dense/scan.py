@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.compiled import kernel
-from stream_canopy.spaces.dense.arrays import round_up, spaced, with_room
+from stream_canopy.spaces.dense.arrays import median, round_up, spaced, with_room
 from stream_canopy.spaces.dense.lanes import LANES, at_most, bits_set, load, lowest_bit, pair_products, spread
 from stream_canopy.spaces.dense.lens import Lens, Sketches
 from stream_canopy.spaces.dense.sieve import Candidates
@@ -32,11 +32,11 @@ def scan_work(centers: int, width: int) -> float:
 class Scan:
     def __init__(self, lens: Lens, centers: Floats) -> None:
         self.lens, self.size = lens, 0
-        sample = lens.sketch(spaced(centers, 31))[0][:, : lens.width].astype(np.float64)
-        self._middle = np.sort(sample, axis=0)[len(sample) // 2]
+        sample = lens.sketch(spaced(centers, 9))[0][:, : lens.width]
+        self._middle = median(sample).astype(np.float64)
         # The ball holds several times the usual center, and many radii, which are about the lens's unit.
-        extent = np.sort(np.linalg.norm(sample - self._middle, axis=1))[len(sample) * 7 // 8]
-        self._scale = _BALL / max(4 * float(extent), 32.0)
+        extent = math.sqrt(median(np.square(sample - self._middle).sum(axis=1)))
+        self._scale = _BALL / max(8 * extent, 32.0)
         self._pairs = round_up(lens.width, 2) // 2
         # A block has a center in each lane, and two of its coordinates in each word.
         self._blocks = np.empty((0, self._pairs, LANES), np.int32)
@@ -49,9 +49,8 @@ class Scan:
         self._bias = with_room(self._bias, len(self._blocks) * LANES)
         for start in range(self.size, len(centers), _ADDED_AT_ONCE):
             words, halves = self._on_grid(*self.lens.sketch(centers[start : start + _ADDED_AT_ONCE]), 0.0)
-            slots = np.arange(start, min(start + _ADDED_AT_ONCE, len(centers)))
-            self._blocks[slots // LANES, :, slots % LANES] = words[: len(slots)]
-            self._bias[slots] = -halves[: len(slots)]
+            end = min(start + _ADDED_AT_ONCE, len(centers))
+            _shelve(words, halves, start, end, self._blocks, self._bias)
         self.size = len(centers)
         self._bias[self.size : round_up(self.size, LANES)] = _NEVER
 
@@ -100,6 +99,14 @@ def _round(
         # Both ends were rounded. No two grid points are 65,000 apart.
         steps = min(reach[row] * scale + math.sqrt(width) + 0.01, 65_000.0)
         halves[row] = np.floor((squares - share * steps * steps) / 2)
+
+
+@kernel
+def _shelve(words: Words, halves: Words, start: int, end: int, blocks: Words, bias: Words) -> None:
+    for slot in range(start, end):
+        bias[slot] = -halves[slot - start]
+        for pair in range(words.shape[1]):
+            blocks[slot // LANES, pair, slot % LANES] = words[slot - start, pair]
 
 
 @kernel
