@@ -1,7 +1,7 @@
 """The canopies of every group, and what labels records with clusters. This is all of append mode."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from stream_canopy.engine.batch import Assignments, Batch
 from stream_canopy.engine.change import Change, Founded, Ledger, Patch, Plan, StoredCanopy
 from stream_canopy.engine.shape import Shape
 from stream_canopy.engine.tally import tally
-from stream_canopy.refine.clusters import ClusterEvent, Labeller
+from stream_canopy.refine.clusters import ClusterEvent, Labeller, Refinement, Sample
 from stream_canopy.refine.entry import refine_sample, unpack_labeller
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
@@ -35,6 +35,13 @@ class Match(NamedTuple):
     canopies: list[str]  # nearest first; empty for "no canopy"
     distances: list[float]
     cluster: str | None
+
+
+def by_group(clusters: Mapping[str, ClusterEvent]) -> dict[str, dict[str, ClusterEvent]]:
+    grouped: dict[str, dict[str, ClusterEvent]] = {}
+    for cluster, event in clusters.items():
+        grouped.setdefault(event.get("group", ""), {})[cluster] = event
+    return grouped
 
 
 class Model:
@@ -146,30 +153,28 @@ class Model:
 
     def refine(self, ledger: Ledger, now: float) -> Iterator[Plan]:
         """Works out new clusters for the groups that changed. They take effect through `apply`."""
-        before: dict[str, dict[str, ClusterEvent]] = defaultdict(dict)
-        for cluster, event in ledger.clusters().items():
-            before[event.get("group", "")][cluster] = event
-        plan = Plan()
+        plan, before = Plan(), by_group(ledger.clusters())
         for group in sorted(self.groups.keys() | before.keys()):
-            centers = self._centers(group)
-            canopies = list(centers.slot_of)
-            stats = ledger.stats(canopies)
-            weights = sampling.weights_at(stats, now, self.settings.refine.half_life)
-            if self._refined.get(group) == (seen := (len(canopies), float(weights.sum()))):
-                continue
-            held = np.minimum(stats["held"], np.ceil(weights)).astype(np.int64)
-            wanted = np.minimum(held, sampling.water_level(held, sampling.budget(self.shape)))
-            sample = sampling.read_sample(ledger, canopies, wanted, weights)
-            refined = refine_sample(
-                centers, sample, before[group], self.labellers.get(group), self.settings, self.new_ids
-            )
-            named = {"group": group} if self.settings.input.group_by else {}
-            plan.events += [event | named for event in refined.events]
-            plan.merged |= refined.merged
-            plan.labellers[group] = refined.labeller if refined.clusters else None
-            plan.report.add(refined.report)
-            self._refined[group] = seen
+            canopies = list(self._centers(group).slot_of)
+            weights = sampling.weights_at(ledger.stats(canopies), now, self.settings.refine.half_life)
+            if self._refined.get(group) != (seen := (len(canopies), float(weights.sum()))):
+                centers, sample = self.read_sample(group, ledger, now)
+                clusters, labeller = before.get(group, {}), self.labellers.get(group)
+                refined = refine_sample(centers, sample, clusters, labeller, self.settings, self.new_ids)
+                self.add_to(plan, group, refined)
+                self._refined[group] = seen
         yield plan
+
+    def read_sample(self, group: str, ledger: Ledger, now: float) -> tuple[Centers, Sample]:
+        centers = self._centers(group)
+        return centers, sampling.read_sample(self.shape, ledger, list(centers.slot_of), now)
+
+    def add_to(self, plan: Plan, group: str, refined: Refinement) -> None:
+        named = {"group": group} if self.settings.input.group_by else {}
+        plan.events += [event | named for event in refined.events]
+        plan.merged |= refined.merged
+        plan.labellers[group] = refined.labeller if refined.clusters else None
+        plan.report.add(refined.report)
 
     def apply(self, plan: Plan) -> Change:
         """Adopts a plan, leaving out the canopies that were removed since it was made."""
@@ -199,10 +204,10 @@ class Model:
             self._set_labeller(group, unpack_labeller(labeller) if labeller else None)
 
     def remove(self, canopies: Sequence[str]) -> None:
-        by_group = defaultdict(list)
+        leaving = defaultdict(list)
         for canopy in canopies:
-            by_group[self.group_of.pop(canopy)].append(canopy)
-        for group, own in by_group.items():
+            leaving[self.group_of.pop(canopy)].append(canopy)
+        for group, own in leaving.items():
             centers = self.groups[group]
             for canopy in own:
                 del self.names[int(centers.born[centers.slot_of[canopy]])]

@@ -71,8 +71,11 @@ def water_level(held: Ints, total: int) -> int:
     return max(1, int(np.searchsorted(np.cumsum(fuller), total, side="right")))
 
 
-def read_sample(ledger: Ledger, canopies: Sequence[str], wanted: Ints, weights: Floats) -> Sample:
-    owners, ids, values = ledger.sample(canopies, wanted)
+def read_sample(shape: Shape, ledger: Ledger, canopies: Sequence[str], now: float) -> Sample:
+    stats = ledger.stats(canopies)
+    weights = weights_at(stats, now, shape.settings.refine.half_life)
+    held = np.minimum(stats["held"], np.ceil(weights)).astype(np.int64)
+    owners, ids, values = ledger.sample(canopies, np.minimum(held, water_level(held, budget(shape))))
     return Sample(ids, values, weights[owners] / np.bincount(owners, minlength=1)[owners])
 
 

@@ -47,8 +47,7 @@ class Jobs:
             self._pulse.count(model, ledger)
             for plan in model.refine(ledger, progress.time):
                 self._pulse.mark(plan.events, ledger)
-                labellers = {group: own.pack() if own else None for group, own in plan.labellers.items()}
-                staging.add(plan.events, plan.merged, labellers, plan.moves)
+                staging.add(plan)
                 report.add(plan.report)
                 events += len(plan.events)
             seconds = round(time.time() - started, 3)

@@ -266,7 +266,7 @@ class Worker:
         if beat_due:
             self._next_beat = self._now() + _BEAT_SECONDS
             self._beat()
-        if not busy and self._until_idle:
+        if not busy and self._until_idle and partitions.cursors:
             self._stop_if_done()
 
     def _beat(self) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_canopy.store.connection import Store
-from stream_canopy.store.paging import get_many
+from stream_canopy.store.paging import get_many, set_many
 
 BUCKETS = 120
 # `counts` has the arrivals in buckets of `width` seconds, of which the last is number `bucket` since 1970.
@@ -32,7 +32,4 @@ def read(store: Store, clusters: Sequence[str], now: float) -> Activity:
 
 
 def write(store: Store, clusters: Sequence[str], rows: Activity) -> None:
-    with store.redis() as client:
-        for start in range(0, len(clusters), 2000):
-            page = zip(clusters[start : start + 2000], rows[start:], strict=False)
-            client.hset(store.keys.activity, mapping={cluster: row.tobytes() for cluster, row in page})
+    set_many(store, store.keys.activity, dict(zip(clusters, map(np.void.tobytes, rows), strict=True)))

@@ -20,7 +20,7 @@ from stream_canopy.spaces.base import Floats
 from stream_canopy.store.connection import Store
 from stream_canopy.store.cursors import Cursor
 from stream_canopy.store.keys import new_stamp
-from stream_canopy.store.ledger import SEPARATOR
+from stream_canopy.store.ledger import sampled
 from stream_canopy.store.mirror import Entry, Tip
 from stream_canopy.store.plans import Page
 
@@ -121,7 +121,7 @@ class Commit:
             "places": size,
             "half_life": half_life and float(half_life),
             "offers": numbers.astype("<f8").tobytes() + _NO_OFFER,
-            "payloads": [batch.ids[row].encode() + SEPARATOR + value for row, value in packed],
+            "payloads": [sampled(batch.ids[row], value) for row, value in packed],
         }
 
     def unless_joined_since(self, cutoff: float) -> None:

@@ -1,7 +1,8 @@
 """A connection to the Redis primary that holds a model, with errors that name their cause."""
 
+import copy
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
@@ -67,11 +68,24 @@ class Store:
                 raise Unavailable(f"Redis at {self.address} is unavailable: {error}") from None
             raise CanopyError(f"Redis at {self.address} answered: {error}") from None
 
-    def script(self, name: str, request: dict[str, Any], *blobs: bytes, durable: bool = False) -> Any:
-        """Runs lua/NAME.lua. With `durable`, waits for the replicas or fsync that the settings ask for."""
-        source, digest = _script(name)
+    def draft(self) -> "Store":
+        """Keys beside the model's, in which an import or a rebuild is put together."""
+        draft = copy.copy(self)
+        draft.keys = Keys.of(self.name, "draft:")
+        return draft
+
+    def script(
+        self,
+        name: str,
+        request: dict[str, Any],
+        *blobs: bytes,
+        durable: bool = False,
+        more: Sequence[str] = (),
+    ) -> Any:
+        """Runs lua/NAME.lua on the model's keys and `more`. `durable` waits for replicas or fsync, if set."""
+        (source, digest), keys = _script(name), (*self.keys, *more)
         # Redis's msgpack reader has no `bin` type.
-        arguments = (len(self.keys), *self.keys, msgpack.packb(request, use_bin_type=False), *blobs)
+        arguments = (len(keys), *keys, msgpack.packb(request, use_bin_type=False), *blobs)
         with self.redis() as client:
             try:
                 return self._run(client, digest, arguments, durable)

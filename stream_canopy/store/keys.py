@@ -36,11 +36,12 @@ class Keys(NamedTuple):
     staged: str
     turns: str
     workers: str
+    pause: str
 
     @classmethod
-    def of(cls, name: str) -> "Keys":
+    def of(cls, name: str, prefix: str = "") -> "Keys":
         """The braces put all of them in one Redis Cluster slot, as scripts require."""
-        return cls(*(f"{{{name}}}:{key}" for key in cls._fields))
+        return cls(*(f"{{{name}}}:{prefix}{key}" for key in cls._fields))
 
 
 def random_ids(count: int) -> list[str]:

@@ -12,7 +12,11 @@ from stream_canopy.store.connection import Store
 from stream_canopy.store.paging import get_all, get_many
 
 # Stands between a sampled record's id and its value. UTF-8 never has this byte.
-SEPARATOR = b"\xff"
+_SEPARATOR = b"\xff"
+
+
+def sampled(record: str, packed: bytes) -> bytes:
+    return record.encode() + _SEPARATOR + packed
 
 
 class RedisLedger:
@@ -31,7 +35,7 @@ class RedisLedger:
         ids, packed = [], []
         while stored:  # from the end, to free each one as it is split
             if payload := stored.pop():
-                record, _, value = payload.partition(SEPARATOR)
+                record, _, value = payload.partition(_SEPARATOR)
                 ids.append(record.decode())
                 packed.append(value)
         return owners, ids[::-1], self._space.unpack(packed[::-1])

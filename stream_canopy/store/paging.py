@@ -1,6 +1,7 @@
-"""Reads of any size, in calls that never hold Redis for long."""
+"""Reads and writes of any size, in calls that never hold Redis for long."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from stream_canopy.store.connection import Store
 
@@ -32,6 +33,17 @@ def scan(store: Store, key: str) -> Iterator[dict[bytes, bytes]]:
 
 def get_all(store: Store, key: str) -> dict[str, bytes]:
     return {field.decode(): value for page in scan(store, key) for field, value in page.items()}
+
+
+def set_many(store: Store, key: str, values: Mapping[Any, bytes]) -> None:
+    page, size = {}, 0
+    with store.redis() as client:
+        for number, (field, value) in enumerate(values.items(), 1):
+            page[field] = value
+            size += len(value)
+            if number == len(values) or len(page) == _LARGEST_PAGE or size > _PAGE_BYTES:
+                client.hset(key, mapping=page)
+                page, size = {}, 0
 
 
 def _next_size(size: int, page_bytes: int) -> int:

@@ -2,14 +2,17 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from stream_canopy.config import Settings
-from stream_canopy.engine.shape import Shape
 from stream_canopy.store.connection import Store
 from stream_canopy.store.keys import new_stamp
+
+if TYPE_CHECKING:  # queries read the queue, and must not wait for the engine to load
+    from stream_canopy.engine.change import Plan
+    from stream_canopy.engine.shape import Shape
 
 _PAGE_ITEMS, _PAGE_BYTES, _PIECE_BYTES = 1000, 2_000_000, 2_000_000
 
@@ -33,14 +36,11 @@ class Staging:
         self._store, self._stamp, self._step, self._pieces = store, new_stamp(), 0, 0
         self._changes: int = self._call({})  # the commits that had changed the model when it began
 
-    def add(
-        self,
-        events: list[dict[str, Any]],
-        merged: Mapping[str, str],
-        labellers: Mapping[str, bytes | None],
-        moves: Any,
-    ) -> None:
-        pointers = self._store_pieces(labellers)
+    def add(self, plan: "Plan") -> None:
+        events, merged, moves = plan.events, plan.merged, plan.moves
+        pointers = self._store_pieces(
+            {group: own.pack() if own else None for group, own in plan.labellers.items()}
+        )
         event_pages, groups = list(_in_pages(events)), list(pointers)
         for number in range(max(len(event_pages), -(-len(groups) // _PAGE_ITEMS), moves is not None)):
             own = event_pages[number] if number < len(event_pages) else []
@@ -53,7 +53,7 @@ class Staging:
             )
             self._call({}, msgspec.msgpack.encode(page))
 
-    def seal(self, shape: Shape, report: bytes) -> None:
+    def seal(self, shape: "Shape", report: bytes = b"") -> None:
         """Also stores the refinement's settings, by which readers judge a record."""
         refined = _mark(self._changes, shape.settings)
         self._call({"seal": ["refined", refined, "report", report, "shape", shape.pack()]})

@@ -20,10 +20,11 @@ if behind and string.sub(call('HGET', key.log, request.tip) or '', 1, STAMP_LENG
 end
 if request.page and head('sealed') ~= request.page then return {REFUSED} end
 
-local now = now_ms()
-if (request.writes or request.in_line) and now < head_number('paused_until') then return {WAIT} end
+if (request.writes or request.in_line) and call('EXISTS', key.pause) == 1 then return {WAIT} end
 
 -- Workers that add to the log take turns, or a slow one would be stale for ever.
+local time = call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function pass_turn()
   call('LPOP', key.turns)
   call('HSET', key.head, 'turn_until', now + request.turn_ms)
@@ -57,19 +58,19 @@ end
 
 -- Totals and reservoirs -------------------------------------------------------------------------------
 
-local canopies, size, time, half_life = request.canopies, request.places, request.now, request.half_life
+local canopies, size, clock, half_life = request.canopies, request.places, request.now, request.half_life
 local before = get_many(key.stats, canopies)
 local stats, counts, samples, totals = {}, {}, {}, {}
 local sums, offers, payloads = request.sums, request.offers, request.payloads
 local offer, owner, rank, luck = 1, struct.unpack('<ddd', offers)
 local floor, min, max, pack_numbers, unpack_numbers = math.floor, math.min, math.max, struct.pack, struct.unpack
 for at, canopy in ipairs(canopies) do
-  local count, members, first, last, weight, since, held = 0, 0, math.huge, -math.huge, 0, time, 0
+  local count, members, first, last, weight, since, held = 0, 0, math.huge, -math.huge, 0, clock, 0
   if before[at] then count, members, first, last, weight, since, held = unpack_numbers(STATS, before[at]) end
   local more, joined, earliest, latest, gain = unpack_numbers('<ddddd', sums, at * 40 - 39)
   if half_life then
-    weight = weight * 2 ^ (min(0, since - time) / half_life)
-    gain = gain * 2 ^ (min(0, time - since) / half_life)
+    weight = weight * 2 ^ (min(0, since - clock) / half_life)
+    gain = gain * 2 ^ (min(0, clock - since) / half_life)
   end
   while owner == at do
     local nth = weight + rank
@@ -84,7 +85,7 @@ for at, canopy in ipairs(canopies) do
   end
   totals[at] = pack_numbers(
     STATS, count + more, members + joined, min(first, earliest), max(last, latest),
-    weight + gain, max(since, time), held
+    weight + gain, max(since, clock), held
   )
   stats[2 * at - 1], stats[2 * at] = canopy, totals[at]
   if more ~= 0 then

@@ -6,6 +6,6 @@ if call('EXISTS', key.head) == 0 then
   call('HSET', key.head, 'tip', '0 ' .. request.stamp)
   call('HSET', key.log, 0, request.stamp)
 end
-if call('HEXISTS', key.cursors, request.cursors[1]) == 0 then
+if request.cursors[1] and call('HEXISTS', key.cursors, request.cursors[1]) == 0 then
   each_chunk('HSET', key.cursors, request.cursors)
 end

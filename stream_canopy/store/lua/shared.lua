@@ -28,11 +28,6 @@ local function head_number(field)
   return tonumber(head(field)) or 0
 end
 
-local function now_ms()
-  local time = call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
-
 -- A labeller is stored in pieces, and `pointer` lists their fields.
 local function drop_pieces(pointer)
   for field in string.gmatch(pointer or '', '%S+') do call('HDEL', key.pieces, field) end

@@ -2,6 +2,8 @@
 -- A refinement is staged page by page, then sealed, which hands it to the worker's queue.
 -- Only the refiner that began last can go on, so none is sealed over clusters that it did not start from.
 
+if call('EXISTS', key.pause) == 1 then return false end
+
 if request.step == 0 then
   if call('EXISTS', key.head) == 0 or call('EXISTS', key.queue) == 1 then return false end
   drop_pieces(head('staged_pieces'))

@@ -1,0 +1,75 @@
+"""Runs the rule again with other thresholds, on the sample that append mode keeps."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_canopy.engine import sampling
+from stream_canopy.engine.change import STATS, Founded, Ledger, Plan, Stats
+from stream_canopy.engine.model import Model
+from stream_canopy.refine.clusters import ClusterEvent, Sample
+from stream_canopy.refine.entry import refine_sample
+from stream_canopy.spaces.base import Ints
+
+
+class Kept(NamedTuple):
+    """A group's whole sample. Its weights are whole numbers that add up to the group's count."""
+
+    sample: Sample
+    stats: Stats  # of each record's canopy
+
+
+class Rebuilt(NamedTuple):
+    founded: Founded
+    stats: Stats  # of each new canopy
+    reservoirs: list[Ints]  # the rows of the sample that each one keeps
+
+
+def read_kept(model: Model, group: str, ledger: Ledger) -> Kept:
+    canopies = list(model.groups[group].slot_of)
+    stats = ledger.stats(canopies)
+    owners, ids, values = ledger.sample(canopies, stats["held"].astype(np.int64))
+    share, spare = np.divmod(stats["count"][owners], np.bincount(owners)[owners])
+    rank = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    return Kept(Sample(ids, values, share + (rank < spare)), stats[owners])
+
+
+def replay(new: Model, group: str, kept: Kept) -> Rebuilt:
+    """Each sampled record brings the count, and the times, of those that it stands for."""
+    sample, old, first_born = kept.sample, kept.stats, new.next_born
+    placed = new.place(sample.values, [group] * len(sample.ids))
+    joined, size = placed.joined.slots - first_born, len(placed.founders)
+    nearest = joined[placed.joined.starts[:-1]]
+    joiner = np.repeat(np.arange(len(nearest)), np.diff(placed.joined.starts))
+    fading = sampling.fading(old["at"].max() - old["at"], new.settings.refine.half_life)
+
+    stats = np.zeros(size, STATS)
+    stats["count"] = np.bincount(nearest, sample.weights, size)
+    stats["members"] = np.bincount(joined, sample.weights[joiner], size)
+    stats["weight"] = np.bincount(nearest, sample.weights * fading * old["weight"] / old["count"], size)
+    stats["first"], stats["last"], stats["at"] = np.inf, -np.inf, old["at"].max()
+    np.minimum.at(stats["first"], joined, old["first"][joiner])
+    np.maximum.at(stats["last"], joined, old["last"][joiner])
+
+    # Sorting by these keys draws in proportion to the weights.
+    keys = np.random.default_rng(0).exponential(size=len(nearest)) / np.maximum(sample.weights, 1e-9)
+    drawn = np.split(np.lexsort((keys, nearest)), np.cumsum(np.bincount(nearest))[:-1])
+    reservoirs = [rows[: sampling.places(new.shape, len(new))] for rows in drawn]
+    stats["held"] = list(map(len, reservoirs))
+    return Rebuilt(placed.founded, stats, reservoirs)
+
+
+def carry_over(
+    old: Model, new: Model, ledger: Ledger, before: Mapping[str, dict[str, ClusterEvent]], now: float
+) -> Plan:
+    """Refines the new model, passing each id to the cluster that has most of its records."""
+    plan = Plan()
+    for group in sorted(new.groups.keys() | before.keys()):
+        centers, sample = new.read_sample(group, ledger, now)
+        previous = [match.cluster for match in old.match(sample.values, [group] * len(sample.ids))]
+        refined = refine_sample(
+            centers, sample, before.get(group, {}), None, new.settings, new.new_ids, previous
+        )
+        new.add_to(plan, group, refined)
+    return plan
