@@ -1,5 +1,6 @@
 """Greedy merging over the pairs of records that share a canopy."""
 
+from collections.abc import Hashable, Sequence
 from math import inf
 
 import numpy as np
@@ -11,7 +12,7 @@ from stream_canopy.refine.exemplars import labeller_for
 from stream_canopy.refine.linkage import Edges, average_linkage, components, single_linkage
 from stream_canopy.refine.pairs import Meter, exceeds, in_windows, measure, ranks, take_rows
 from stream_canopy.refine.restriction import Lists
-from stream_canopy.spaces.base import Floats, Ints, Neighbours, Space, Values
+from stream_canopy.spaces.base import Floats, Ints, Neighbours, Space
 
 MOST_PAIRS = 16_000_000  # held at once, at 40 bytes each
 FEWEST_CANOPIES = 4  # that a record keeps when there are too many pairs
@@ -20,15 +21,18 @@ NARROWEST_WINDOW = 16
 
 def partition(centers: Centers, sample: Sample, joined: Neighbours, settings: Settings) -> Partition:
     """Every record of the sample must lie in a canopy."""
-    firsts, copies = _distinct(centers.space, sample.values)
+    firsts, copies = _firsts(centers.space.pack(sample.values))
     values, joined = sample.values[firsts], take_rows(joined, firsts)
-    report = Report(unrestricted=len(firsts) * (len(firsts) - 1) // 2)
-    meter = Meter(centers.space, values, report)
+    keys = centers.space.alike(values) if hasattr(centers.space, "alike") else None
+    picked, alike = _firsts(range(len(values)) if keys is None else keys.tolist())
+    report = Report(unrestricted=len(picked) * (len(picked) - 1) // 2)
+    meter = Meter(centers.space, values[picked], report)
     wanted = len(centers) if settings.refine.clusters == "canopies" else settings.refine.clusters
     count = wanted if isinstance(wanted, int) else None
     threshold = stopping_distance(centers.space, settings)
 
-    rows, nodes, placed = _within_budget(meter, joined, threshold or inf)
+    rows, nodes, placed = _within_budget(meter, take_rows(joined, picked), threshold or inf)
+    nodes = nodes[alike]
     edges = measure(meter, rows, placed)
     weights = np.bincount(nodes[copies], sample.weights).astype(np.float64)
     if threshold is not None and count is None and settings.refine.linkage == "single":
@@ -42,9 +46,11 @@ def partition(centers: Centers, sample: Sample, joined: Neighbours, settings: Se
             cause = "the distinct records" if found < count else cause
             report.notes.append(f"refine.clusters is {count}, but {cause} allow no nearer than {found}")
     elif threshold is None:
-        merges = merges.take(
-            slice(_before_widest_gap(merges.distances, len(rows) - len(centers), centers.t1))
-        )
+        far = edges.distances.max(initial=0)
+        levels = _levels(merges.distances, settings.refine.linkage, far, centers.t1)
+        # The widest gap between two merges, among the cuts that leave no more clusters than canopies.
+        fewest = min(max(len(rows) - len(centers), 0), len(merges.left))
+        merges = merges.take(slice(fewest + int(np.argmax(np.diff(levels)[fewest:]))))
     labels = components(len(rows), merges)[nodes]
     return Partition(labels[copies], labeller_for(centers, values, joined, labels), report)
 
@@ -56,11 +62,11 @@ def stopping_distance(space: Space, settings: Settings) -> float | None:
     return space.link_threshold() if settings.refine.clusters == "auto" else None
 
 
-def _distinct(space: Space, values: Values) -> tuple[Ints, Ints]:
-    """The first row of each distinct value, and for each row which of those it repeats."""
-    first_of: dict[bytes, int] = {}
-    firsts = np.fromiter(map(first_of.setdefault, space.pack(values), range(len(values))), np.int64)
-    is_first = firsts == np.arange(len(values))
+def _firsts(keys: Sequence[Hashable]) -> tuple[Ints, Ints]:
+    """The first row with each key, and for each row which of those it repeats."""
+    first_of: dict[Hashable, int] = {}
+    firsts = np.fromiter(map(first_of.setdefault, keys, range(len(keys))), np.int64)
+    is_first = firsts == np.arange(len(keys))
     return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[firsts]
 
 
@@ -79,11 +85,12 @@ def _merges(weights: Floats, edges: Edges, linkage: str | None, threshold: float
     return average_linkage(weights, edges.take(chain[edges.left] == chain[edges.right]), far, threshold)
 
 
-def _before_widest_gap(heights: Floats, fewest: int, end: float) -> int:
-    """How many merges come before the longest pause, making at least `fewest` where there are that many."""
-    fewest = min(max(fewest, 0), len(heights))
-    levels = np.concatenate([[0], heights, [max(end, heights.max(initial=0))]])
-    return fewest + int(np.argmax(np.diff(levels)[fewest:]))
+def _levels(heights: Floats, linkage: str | None, far: float, t1: float) -> Floats:
+    """The heights, after 0 and before the one that parts unlinked clusters, on a scale where gaps compare."""
+    if linkage == "single":
+        return np.concatenate([[0], heights, [max(t1, heights.max(initial=0))]])
+    # Averages crowd together under `far` as clusters outgrow their canopies, so that end is stretched.
+    return -np.sqrt(np.maximum(far - np.concatenate([[0], heights, [far]]), 0))
 
 
 def _within_budget(meter: Meter, joined: Neighbours, threshold: float) -> tuple[Ints, Ints, Neighbours]:

@@ -40,7 +40,7 @@ def summarise(centers: Centers, sample: Sample, homes: Ints, labels: Ints, sizes
         for example, value in zip(examples, space.plain(sample.values[shown]), strict=True):
             example["value"] = value
 
-    summaries = [
+    summaries: list[Summary] = [
         {"size": size, "center": center, "canopies": held, "examples": some}
         for size, center, held, some in zip(
             sizes.tolist(),

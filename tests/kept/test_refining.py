@@ -159,14 +159,15 @@ def test_a_new_threshold_redoes_everything():
 
 @pytest.mark.parametrize("applied", [1, 3, 99])
 def test_plans_are_small_and_a_refinement_that_stops_halfway_is_finished_later(monkeypatch, applied):
-    monkeypatch.setattr(plans, "LOAD", 10)
+    monkeypatch.setattr(plans, "STEPS", 10)
+    monkeypatch.setattr(plans, "RECORDS", 3)
     keeper = Keeper(vector_shape(1.75, 1, grouped=True, linkage="single", threshold=0.6))
     chain = [(f"r{step}", "x", (step / 2,)) for step in range(60)]
     pairs = [(f"p{step}", "x", (100 + step // 2 * 5,)) for step in range(20)]
     reference = play(keeper, [(chain[:20] + chain[21:], None, False)])
     keeper.learn([chain[20], *pairs])
     made = keeper.plan()
-    assert max(2 * len(plan.events) + len(plan.moves["records"]) for plan in made) <= 10
+    assert max(len(plan.events) + len(plan.moves["records"]) for plan in made) <= 10
     for plan in made[:applied]:
         keeper.apply([plan])
         assert set(keeper.cluster_of.values()) <= keeper.live.keys()

@@ -34,6 +34,7 @@ class HeldModel(Model):
         # can stand in for a labeller. With any other method this is None.
         refine = self.settings.refine
         local = refine.method == "agglomerative" and refine.clusters == "auto"
+        local &= not hasattr(self.space, "alike")  # which records are alike depends on all of them
         self.reach = stopping_distance(self.space, self.settings) if local else None
 
     def restore(self, patch: Patch) -> None:
@@ -79,9 +80,8 @@ class HeldModel(Model):
             return super().label(group, values, near)
         born = self.groups[group].born[near.slots].tolist()
         rows = pairwise(near.starts.tolist())
-        return self.nearest_clusters(
-            values, [self.witnesses(born[start:end], _COMPARED_IN_A_QUERY) for start, end in rows]
-        )
+        witnesses = [self.witnesses(born[start:end], _COMPARED_IN_A_QUERY) for start, end in rows]
+        return [record.cluster if record else None for record in self.nearest(values, witnesses)]
 
     def shares(self, values: Values, groups: Sequence[str] | None = None) -> list[dict[str, float]]:
         if self.reach is None:
@@ -93,12 +93,12 @@ class HeldModel(Model):
         members = islice(chain.from_iterable(map(self.kept.of_canopy, canopies)), most)
         return [record for record in members if record.order <= self.refined and record.cluster]
 
-    def nearest_clusters(self, values: Values, witnesses: Sequence[Sequence[Record]]) -> list[str | None]:
-        """For each value the cluster of the nearest of its witnesses, if that is within reach."""
-        clusters: list[str | None] = [None] * len(values)
+    def nearest(self, values: Values, witnesses: Sequence[Sequence[Record]]) -> list[Record | None]:
+        """For each value the nearest of its witnesses, if that is within reach."""
+        found: list[Record | None] = [None] * len(values)
         counts = np.fromiter(map(len, witnesses), np.int64, len(values))
         if not len(rows := np.flatnonzero(counts)):
-            return clusters
+            return found
         called = list(chain.from_iterable(witnesses))
         versions = np.array([record.version for record in called])
         _, firsts, places = np.unique(versions, return_index=True, return_inverse=True)
@@ -108,13 +108,19 @@ class HeldModel(Model):
         nearest, distances = meter.nearest(len(distinct) + np.arange(len(rows)), rows, candidates)
         close = distances < (self.reach or 0)
         for row, place in zip(rows[close].tolist(), nearest[close].tolist(), strict=True):
-            clusters[row] = distinct[place].cluster
-        return clusters
+            found[row] = distinct[place]
+        return found
 
     def born_of(self, canopies: Iterable[str]) -> Iterator[int]:
         for canopy in canopies:
             centers = self.groups[self.group_of[canopy]]
             yield int(centers.born[centers.slot_of[canopy]])
 
-    def values_of(self, records: Iterable[Record]) -> Values:
-        return self.space.unpack([record.value for record in records])
+    def values_of(self, records: Sequence[Record]) -> Values:
+        if missing := [record for record in records if record.unpacked is None]:
+            values = self.space.unpack([record.value for record in missing])
+            if values.dtype != object:
+                return values
+            for record, value in zip(missing, values, strict=True):
+                record.unpacked = value
+        return np.fromiter((record.unpacked for record in records), object, len(records))

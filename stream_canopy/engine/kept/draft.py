@@ -1,6 +1,6 @@
 """Changes the kept records one by one, and sums that up as one `Change`."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import chain, compress
 from math import nan
 
@@ -22,28 +22,30 @@ class Draft:
         self._moved: dict[str, str | None] = {}
         self._founded: list[Founded] = []
         self._retired: list[str] = []
-        # The assignments so far: row, event, record, whether it founded a canopy, and its cluster.
-        self._said: list[tuple[int, str, Record, bool, str | None]] = []
+        # The assignments so far: row, event, record, and whether it founded a canopy.
+        self._said: list[tuple[int, str, Record, bool]] = []
         self._names: dict[int, str] = {}  # of canopies that an assignment names and that are now gone
 
-    def put(self, row: int, event: str, old: Record | None, new: Record, spawned: bool) -> int:
-        """Gives the place of its assignment, for `relabel`."""
+    def put(self, row: int, event: str, old: Record | None, new: Record, spawned: bool) -> None:
         model = self.model
         new.version = model.version = model.version + 1
         new.order = new.order or new.version
         self._swap(new.id, old, new)
-        self._said.append((row, event, new, spawned, new.cluster))
-        return len(self._said) - 1
+        self._said.append((row, event, new, spawned))
 
-    def relabel(self, place: int, cluster: str) -> None:
-        row, event, record, spawned, _ = self._said[place]
-        self.model.kept.move(record, cluster)
-        self._said[place] = (row, event, record, spawned, cluster)
+    def label(self, clusters: Mapping[int, str]) -> None:
+        """Gives the values that arrived in this draft their clusters, by `order`."""
+        kept = self.model.kept
+        for _, event, record, _ in self._said:
+            if event != "deleted" and (cluster := clusters.get(record.order)):
+                if kept.by_id.get(record.id) is record:
+                    kept.move(record, cluster)
+                record.cluster = cluster
 
     def delete(self, row: int, record: Record) -> None:
         self.model.version += 1
         self._swap(record.id, record, None)
-        self._said.append((row, "deleted", replace(record, canopies=(), distance=nan), False, None))
+        self._said.append((row, "deleted", replace(record, canopies=(), distance=nan, cluster=None), False))
 
     def withdraw(self, record: Record, canopies: Container[int]) -> None:
         left = tuple(born for born in record.canopies if born not in canopies)
@@ -53,7 +55,7 @@ class Draft:
         self.model.version += 1
         self.model.kept.move(record, cluster)
         self._moved[record.id] = cluster
-        self._said.append((0, "reassigned", record, False, cluster))
+        self._said.append((0, "reassigned", record, False))
 
     def found(self, founded: Founded) -> None:
         self._founded.append(founded)
@@ -102,7 +104,7 @@ class Draft:
 
     def _tally(self, gone: list[Record], held: list[Record]) -> Tally:
         # A record that came and went within the batch counts for nothing, but its canopies did see it.
-        seen = [record for _, _, record, _, _ in self._said if record.canopies]
+        seen = [record for _, _, record, _ in self._said if record.canopies]
         records = gone + held + seen
         starts, born = _joined(records)
         lengths = np.diff(starts)
@@ -123,7 +125,7 @@ class Draft:
     def _assignments(self) -> Assignments | None:
         if not self._said:
             return None
-        rows, events, records, spawned, clusters = zip(*self._said, strict=True)
+        rows, events, records, spawned = zip(*self._said, strict=True)
         starts, born = _joined(records)
         live, gone = self.model.names, self._names
         return Assignments(
@@ -133,7 +135,7 @@ class Draft:
             [live.get(number) or gone[number] for number in born.tolist()],
             np.array(spawned, np.bool_),
             np.array([record.distance for record in records]),
-            list(clusters),
+            [record.cluster for record in records],
             [record.group for record in records] if self.model.grouped else None,
             list(events),
             list(range(self._first_version, self._first_version + len(rows))),

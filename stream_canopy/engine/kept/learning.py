@@ -4,9 +4,11 @@ The rule is quick only on many records at once, so steps wait in a queue until a
 A canopy can be retired ahead of the queue as long as nothing in the queue lies in it.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise, repeat
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from stream_canopy.engine.batch import Batch
@@ -23,9 +25,9 @@ _COMPARED_ON_ARRIVAL = 16
 
 class Step(NamedTuple):
     row: int
+    event: str
     old: Record | None
-    new: Record | None  # None deletes
-    position: int | None = None  # in the batch's values; None for a member of a retired canopy
+    new: Record | None
 
 
 class Learning:
@@ -35,11 +37,11 @@ class Learning:
         self._queue: dict[str, Step] = {}  # by record id
         self._awaited: set[int] = set()  # the canopies that queued records lie in, as far as `_lies_in` knows
         self._lies_in: dict[tuple[str, bytes], list[int]] = {}  # by group and value
+        self._asked: list[tuple[Record, list[Record]]] = []  # new values, and whose cluster each may take
 
     def run(self) -> Change:
         arrivals, held, queue = self._arrivals(), self.model.kept.by_id, self._queue
         self._look_ahead(arrivals)
-        position = -1
         for row, (name, new) in enumerate(zip(self.batch.ids, arrivals, strict=True)):
             if name in queue:
                 if new is None and queue[name].new is None:
@@ -54,22 +56,23 @@ class Learning:
             elif old is not None and old.founded is not None:
                 members = self._retire(old.founded, name)
             if new is None:
-                queue[name] = Step(row, old, None)
+                queue[name] = Step(row, "deleted", old, None)
             for member in members:
-                self._enqueue(member, Step(row, member, replace(member)))
+                self._enqueue(member, Step(row, "reassigned", member, replace(member)))
             if new is not None:
-                position += 1
-                self._enqueue(new, Step(row, old, new, position))
+                self._enqueue(new, Step(row, "assigned", old, new))
         self._flush()
+        self._label()
         return self.draft.finish()
 
     def _arrivals(self) -> list[Record | None]:
         batch = self.batch
-        values = iter(self.model.space.pack(batch.values) if len(batch.values) else ())
+        packed = iter(self.model.space.pack(batch.values) if len(batch.values) else ())
+        objects = iter(batch.values) if batch.values.dtype == object else repeat(None)
         deleted = repeat(False) if batch.deleted is None else batch.deleted.tolist()
         columns = zip(batch.ids, batch.groups or repeat(""), batch.times.tolist(), deleted, strict=False)
         return [
-            None if deletes else Record(group, next(values), time, id=name)
+            None if deletes else Record(group, next(packed), time, id=name, unpacked=next(objects))
             for name, group, time, deletes in columns
         ]
 
@@ -84,9 +87,9 @@ class Learning:
         members = (member for born in doomed for member in model.kept.of_canopy(born))
         if len(arrivals) < 2 or not doomed:
             return
-        keys = list({(record.group, record.value) for record in (*filter(None, arrivals), *members)})
-        groups, packed = zip(*keys, strict=True)
-        for group, rows, near in model.search(model.space.unpack(packed), groups):
+        distinct = {(record.group, record.value): record for record in (*filter(None, arrivals), *members)}
+        keys, values = list(distinct), model.values_of(list(distinct.values()))
+        for group, rows, near in model.search(values, [group for group, _ in keys]):
             born = model.groups[group].born[near.slots].tolist()
             for row, (start, end) in zip(rows.tolist(), pairwise(near.starts.tolist()), strict=True):
                 self._lies_in[keys[row]] = born[start:end]
@@ -109,48 +112,54 @@ class Learning:
         return members if len(members) <= _RERUN_IN_ORDER else members[::-1]
 
     def _flush(self) -> None:
-        model, draft, steps = self.model, self.draft, list(self._queue.values())
+        steps = list(self._queue.values())
         self._queue.clear()
         self._awaited.clear()
-        records = [step.new for step in steps if step.new is not None]
-        if records:
-            positions = [step.position for step in steps if step.position is not None]
-            values = (
-                self.batch.values[positions] if len(positions) == len(records) else model.values_of(records)
-            )
-            placed = model.place(values, [record.group for record in records] if model.grouped else None)
-            draft.found(placed.founded)
-            born, starts = placed.joined.slots.tolist(), placed.joined.starts.tolist()
-            distances, founders = placed.distance.tolist(), set(placed.founders.tolist())
+        answers = self._place([step.new for step in steps if step.new is not None])
+        for row, event, old, new in steps:
+            if new is not None:
+                new.canopies, new.distance, spawned, cluster = next(answers)
+                if spawned:
+                    new.founded = new.canopies[0]
+                if not new.order:
+                    self._find_cluster(old, new, cluster)
+                self.draft.put(row, event, old, new, spawned)
+            elif old is not None:
+                self.draft.delete(row, old)
 
-        asked: list[tuple[int, int, list[Record]]] = []  # row of `values`, place in the draft, witnesses
-        at = 0
-        for row, old, new, position in steps:
-            if new is None:
-                assert old is not None
-                draft.delete(row, old)
-                continue
-            new.canopies, new.distance = tuple(born[starts[at] : starts[at + 1]]), distances[at]
-            if spawned := at in founders:
-                new.founded = new.canopies[0]
-            witnesses = []
-            if not new.order and model.reach is None:
-                new.cluster = placed.clusters[at]
-            elif not new.order and model.refined:
-                witnesses = model.witnesses(new.canopies, _COMPARED_ON_ARRIVAL)
-                if old is not None and old.cluster and old.group == new.group:
-                    witnesses.insert(0, old)
-            place = draft.put(row, "reassigned" if position is None else "assigned", old, new, spawned)
-            if witnesses:
-                asked.append((at, place, witnesses))
-            at += 1
-        if asked:
-            rows, places, called = zip(*asked, strict=True)
-            for place, cluster in zip(
-                places, model.nearest_clusters(values[list(rows)], called), strict=True
-            ):
-                if cluster:
-                    draft.relabel(place, cluster)
+    def _place(self, records: list[Record]) -> Iterator[tuple[tuple[int, ...], float, bool, str | None]]:
+        """Runs the rule: each record's canopies, its distance, whether it founded one, and its label."""
+        model = self.model
+        if not records:
+            return iter(())
+        placed = model.place(model.values_of(records), [r.group for r in records] if model.grouped else None)
+        self.draft.found(placed.founded)
+        born = tuple(placed.joined.slots.tolist())
+        canopies = [born[start:end] for start, end in pairwise(placed.joined.starts.tolist())]
+        spawned = np.bincount(placed.founders, minlength=len(records)) > 0
+        return zip(canopies, placed.distance.tolist(), spawned.tolist(), placed.clusters, strict=True)
+
+    def _find_cluster(self, old: Record | None, new: Record, label: str | None) -> None:
+        model = self.model
+        if model.reach is None:
+            # Between the plans of one refinement, the old labeller may name a cluster that has ended.
+            new.cluster = label if label in model.kept.by_cluster else None
+        elif model.refined:
+            former = [old] if old is not None and old.group == new.group else []
+            self._asked += [(new, model.witnesses(new.canopies, _COMPARED_ON_ARRIVAL)), (new, former)]
+
+    def _label(self) -> None:
+        """A new value keeps its record's cluster if it is near the old one, or else takes a neighbour's."""
+        if not (asked := [question for question in self._asked if question[1]]):
+            return
+        records, witnesses = zip(*asked, strict=True)
+        clusters: dict[int, str] = {}
+        for record, near in zip(
+            records, self.model.nearest(self.model.values_of(records), witnesses), strict=True
+        ):
+            if near and (cluster := clusters.get(near.order, near.cluster)):
+                clusters[record.order] = cluster
+        self.draft.label(clusters)
 
 
 def _same(old: Record, new: Record) -> bool:

@@ -11,7 +11,7 @@ from stream_canopy.engine.kept.learning import Learning
 from stream_canopy.engine.kept.records import in_arrival_order
 from stream_canopy.engine.kept.refiner import Refiner
 from stream_canopy.engine.shape import Shape
-from stream_canopy.refine.clusters import is_live
+from stream_canopy.refine.clusters import Report, is_live
 
 
 class KeptModel(HeldModel):
@@ -37,6 +37,10 @@ class KeptModel(HeldModel):
 
     def refine(self, ledger: Ledger, now: float) -> Iterator[Plan]:
         return self._refiner.plans(ledger)
+
+    def conclude(self) -> Report:
+        """A first and last refinement that makes no events, for when only each record's cluster is wanted."""
+        return self._refiner.conclude()
 
     def apply(self, plan: Plan) -> Change:
         """A record that was replaced since the plan was made moves too. The next plan looks at it again."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -10,7 +10,7 @@ Key = TypeVar("Key")
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
-    """Only `cluster` changes while a record is held. The stored row is the fields before `id`."""
+    """The stored row is the fields before `id`. They do not change while the record is held."""
 
     group: str
     value: bytes  # as the space packs it
@@ -22,9 +22,10 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     founded: int | None = None  # the canopy whose center it is
     id: str = ""
     cluster: str | None = None
+    unpacked: Any = None  # the value itself, for kinds whose values are objects: those are dear to make
 
 
-_row_of = attrgetter(*Record.__struct_fields__[:-2])
+_row_of = attrgetter(*Record.__struct_fields__[:-3])
 _encode = msgspec.msgpack.Encoder().encode
 unpack_row = msgspec.msgpack.Decoder(Record).decode
 

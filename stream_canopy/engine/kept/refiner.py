@@ -11,9 +11,9 @@ from stream_canopy.canopy.centers import Centers
 from stream_canopy.engine import sampling
 from stream_canopy.engine.change import Ledger, Plan
 from stream_canopy.engine.kept.base import HeldModel
-from stream_canopy.engine.kept.plans import Planner
+from stream_canopy.engine.kept.plans import Move, Planner, independent_runs
 from stream_canopy.engine.kept.records import Record, in_arrival_order
-from stream_canopy.refine.clusters import ClusterEvent, Labeller, Partition, Report, Sample
+from stream_canopy.refine.clusters import ClusterEvent, Partition, Report, Sample
 from stream_canopy.refine.entry import announce, partition, retire
 from stream_canopy.refine.pairs import ranks, take_rows
 from stream_canopy.spaces.base import Ints, Neighbours, Values
@@ -36,38 +36,48 @@ class Refiner:
         self._recipe = crc32(msgspec.msgpack.encode((judged_by, refine.fields), order="sorted"))
 
     def plans(self, ledger: Ledger) -> Iterator[Plan]:
-        model, planner = self.model, Planner()
-        version = model.version
+        """Each plan may be applied to this model before the next is asked for."""
+        model, planner, version = self.model, Planner(), self.model.version
         changed = self._catch_up(ledger) if model.kept.journal is None else self._read_journal()
         model.kept.journal = {}
-        sizes, self._sizes, held = self._sizes, {}, model.kept.by_cluster
-        shrunk = [cluster for cluster, size in sizes.items() if len(held.get(cluster, ())) != size]
-        published = ledger.clusters(shrunk) if shrunk else {}
-        stale = defaultdict(list)
-        for cluster in shrunk:
-            if cluster in held:
-                stale[next(iter(held[cluster].values())).group].append(cluster)
-            elif cluster in published:
-                stale[published[cluster].get("group", "")].append(cluster)
-
-        for group in sorted(changed.keys() | stale.keys()):
-            fresh = changed.get(group, [])
-            around = self._everything(group) if model.reach is None else self._neighbours(group, fresh)
-            region = {record.id: record for record in (*fresh, *around)}
-            clusters = {*stale[group], *(record.cluster for record in region.values() if record.cluster)}
-            region.update(
-                (record.id, record) for cluster in clusters for record in model.kept.of_cluster(cluster)
-            )
-            before = ledger.clusters(sorted(clusters)) if clusters else {}
-            records = in_arrival_order(region.values())
-            events, labels, labeller = self._refine(group, records, before, planner.plan.report)
-            if model.grouped:
-                for event in events:
-                    event["group"] = group
-            yield from planner.add(events, records, labels)
+        shrunk = self._shrunk(ledger)
+        for group in sorted(changed.keys() | shrunk.keys()):
+            emptied = [cluster for cluster in shrunk[group] if cluster not in model.kept.by_cluster]
+            labeller = None
+            if records := self._region(group, changed.get(group, []), shrunk[group]):
+                sample, parts = self._partition(group, records)
+                planner.plan.report.add(parts.report)
+                ids = np.empty(parts.labels.max() + 1, object)
+                for rows in independent_runs(parts.labels, [record.cluster for record in records]):
+                    own, labels = np.unique(parts.labels[rows], return_inverse=True)
+                    run = [records[row] for row in rows.tolist()]
+                    ids[own], events, moves = self._announce(run, sample.values[rows], labels, ledger)
+                    yield from planner.add(self._in_group(events, group), moves)
+                if model.reach is None:
+                    labeller = parts.labeller(ids.tolist())
+                else:
+                    self._index(group, changed.get(group, []))
             if labeller or group in model.labellers:
                 planner.plan.labellers[group] = labeller
-        yield planner.finish({"refined": version, "recipe": self._recipe} if changed or stale else {})
+            if emptied:
+                yield from planner.add(self._in_group(retire(ledger.clusters(emptied)).events, group), [])
+        if changed or shrunk:
+            planner.plan.moves |= {"refined": version, "recipe": self._recipe}
+        yield planner.plan
+
+    def conclude(self) -> Report:
+        """Gives each record of a model that was never refined its cluster, and describes none."""
+        model, report = self.model, Report()
+        for group, own in sorted(_by_group(in_arrival_order(model.kept.by_id.values())).items()):
+            parts = self._partition(group, own)[1]
+            report.add(parts.report)
+            ids = model.new_ids(int(parts.labels.max()) + 1)
+            for record, part in zip(own, parts.labels.tolist(), strict=True):
+                model.kept.move(record, ids[part])
+            if model.reach is None:
+                model.labellers[group] = parts.labeller(ids)
+        model.refined = model.version
+        return report
 
     def _catch_up(self, ledger: Ledger) -> dict[str, list[Record]]:
         """The records that no refinement has seen, by group."""
@@ -79,9 +89,7 @@ class Refiner:
         if model.reach is not None:
             seen = _by_group(record for record in records if record.version <= refined and record.cluster)
             for group, own in seen.items():
-                for start in range(0, len(own), _INDEXED_AT_ONCE):
-                    some = own[start : start + _INDEXED_AT_ONCE]
-                    self._index(group, [record.id for record in some], model.values_of(some))
+                self._index(group, own)
         return _by_group(record for record in records if record.version > refined or not record.cluster)
 
     def _read_journal(self) -> dict[str, list[Record]]:
@@ -96,6 +104,27 @@ class Refiner:
                 if not settled:
                     del self._settled[group]
         return _by_group(filter(None, map(kept.by_id.get, journal)))
+
+    def _shrunk(self, ledger: Ledger) -> defaultdict[str, list[str]]:
+        """The clusters that do not hold the records they were published with, by group."""
+        sizes, self._sizes, held = self._sizes, {}, self.model.kept.by_cluster
+        shrunk = defaultdict(list)
+        for cluster, size in sizes.items():
+            if cluster in held and len(held[cluster]) != size:
+                shrunk[next(iter(held[cluster].values())).group].append(cluster)
+        if emptied := [cluster for cluster in sizes if cluster not in held]:
+            for cluster, event in ledger.clusters(emptied).items():
+                shrunk[event.get("group", "")].append(cluster)
+        return shrunk
+
+    def _region(self, group: str, fresh: list[Record], shrunk: list[str]) -> list[Record]:
+        """The records to cluster again: those that a change can affect, and the rest of their clusters."""
+        kept = self.model.kept
+        around = self._everything(group) if self.model.reach is None else self._neighbours(group, fresh)
+        region = {record.id: record for record in (*fresh, *around)}
+        for cluster in {*shrunk, *(record.cluster for record in region.values() if record.cluster)}:
+            region.update(kept.by_cluster.get(cluster, {}))
+        return in_arrival_order(region.values())
 
     def _everything(self, group: str) -> Iterator[Record]:
         if centers := self.model.groups.get(group):
@@ -116,30 +145,33 @@ class Refiner:
         near = settled.search(model.groups[group].index.values(slots))
         return [model.kept.by_id[settled.ids[slot]] for slot in np.unique(near.slots).tolist()]
 
-    def _refine(
-        self, group: str, records: list[Record], before: dict[str, ClusterEvent], report: Report
-    ) -> tuple[list[ClusterEvent], list[str], Labeller | None]:
-        """The events, each record's cluster, and a labeller if the method needs one."""
-        model = self.model
-        if not records:
-            return retire(before).events, [], None
-        centers = model.groups[group]
+    def _partition(self, group: str, records: list[Record]) -> tuple[Sample, Partition]:
+        model, centers = self.model, self.model.groups[group]
         sample = Sample([record.id for record in records], model.values_of(records), np.ones(len(records)))
         joined = centers.search(sample.values)
         if model.reach is None:
-            parts = self._partition_by_sample(group, sample, joined)
-        else:
-            parts = partition(centers, sample, joined, None, model.settings)
-            settled = self._settled[group].slot_of if group in self._settled else ()
-            rows = [row for row, name in enumerate(sample.ids) if name not in settled]
-            self._index(group, [sample.ids[row] for row in rows], sample.values[rows])
-        report.add(parts.report)
+            return sample, self._partition_by_sample(group, sample, joined)
+        return sample, partition(centers, sample, joined, None, model.settings)
+
+    def _announce(
+        self, records: list[Record], values: Values, labels: Ints, ledger: Ledger
+    ) -> tuple[list[str], list[ClusterEvent], list[Move]]:
+        """The id of each part, the events, and the records that change cluster."""
+        model, group = self.model, records[0].group
+        sample = Sample([record.id for record in records], values, np.ones(len(records)))
         homes = self._slots(group, [record.canopies[0] for record in records])
         previous = [record.cluster for record in records]
-        named, _, events = announce(centers, sample, homes, parts.labels, previous, before, model.new_ids)
-        self._sizes.update(zip(named.ids, np.bincount(parts.labels).tolist(), strict=True))
-        labeller = parts.labeller(named.ids) if model.reach is None else None
-        return events, [named.ids[part] for part in parts.labels.tolist()], labeller
+        before = ledger.clusters(old) if (old := list(filter(None, dict.fromkeys(previous)))) else {}
+        named, _, events = announce(
+            model.groups[group], sample, homes, labels, previous, before, model.new_ids
+        )
+        self._sizes.update(zip(named.ids, np.bincount(labels).tolist(), strict=True))
+        clusters = map(named.ids.__getitem__, labels.tolist())
+        changes = zip(sample.ids, previous, clusters, strict=True)
+        return named.ids, events, [(name, group, now) for name, was, now in changes if was != now]
+
+    def _in_group(self, events: list[ClusterEvent], group: str) -> list[ClusterEvent]:
+        return [event | {"group": group} for event in events] if self.model.grouped else events
 
     def _partition_by_sample(self, group: str, everything: Sample, joined: Neighbours) -> Partition:
         """Past the budget the method sees only some of each canopy, and its labeller places the rest."""
@@ -165,12 +197,15 @@ class Refiner:
             )
         return Partition(labels, parts.labeller, parts.report)
 
-    def _index(self, group: str, ids: list[str], values: Values) -> None:
-        if ids:
+    def _index(self, group: str, records: list[Record]) -> None:
+        model = self.model
+        for start in range(0, len(records), _INDEXED_AT_ONCE):
             if group not in self._settled:
-                self._settled[group] = Centers(self.model.space, self.model.shape.t1, self.model.shape.t2)
-            self._settled[group].insert(ids, range(self._indexed, self._indexed + len(ids)), values)
-            self._indexed += len(ids)
+                self._settled[group] = Centers(model.space, model.shape.t1, model.shape.t2)
+            some = records[start : start + _INDEXED_AT_ONCE]
+            numbers = range(self._indexed, self._indexed + len(some))
+            self._settled[group].insert([record.id for record in some], numbers, model.values_of(some))
+            self._indexed = numbers.stop
 
     def _slots(self, group: str, born: Iterable[int]) -> Ints:
         canopies = map(self.model.names.__getitem__, born)
