@@ -26,9 +26,10 @@ def choosing_work(centers: int, dimensions: int, axes: int) -> float:
     return 2e6 + 4 * dimensions * axes * (axes + 32) + centers * (1500 + dimensions * (4 + axes / 16))
 
 
-def most_axes(dimensions: int) -> int:
-    """Past half of many dimensions, projecting costs what it saves."""
-    return dimensions if dimensions <= 64 else min(max(64, dimensions // 32 * 16), _WIDTHS[-1])
+def more_axes(axes: int, dimensions: int) -> int:
+    """How many to try after that many. Past half of many dimensions, projecting costs what it saves."""
+    most = min(dimensions, max(64, dimensions // 32 * 16), _WIDTHS[-1])
+    return min(most, max(32, 2 * axes, min(dimensions // 128 * 16, 128)))
 
 
 def better_sieve(

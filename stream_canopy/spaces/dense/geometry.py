@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_canopy.spaces.base import Floats, State
+from stream_canopy.spaces.base import Flags, Floats, State
 from stream_canopy.spaces.dense.exact import COSINE, EARTH_RADIUS, EUCLIDEAN, HAVERSINE, MANHATTAN
 
 METRICS = {"euclidean": EUCLIDEAN, "cosine": COSINE, "manhattan": MANHATTAN, "haversine": HAVERSINE}
@@ -58,12 +58,15 @@ class Geometry:
             if self.metric == HAVERSINE:
                 good = (np.abs(values[:, 0]) <= 90) & (values[:, 1] >= -180) & (values[:, 1] <= 360)
             else:
-                points = self.points(values)
-                squares = np.einsum("ij,ij->i", points, points)
-                good = squares <= LARGEST**2
-                if self.metric == COSINE:
-                    good &= squares >= SMALLEST**2
+                # In float32 a sum that overflows or vanishes proves nothing, so those rows are judged again.
+                points = values if self.keeps_values else self.points(values)
+                good = self._of_fair_length(points)
+                good[~good] = self._of_fair_length(points[~good].astype(np.float64))
             return {row: self._fault(values[row]) for row in np.flatnonzero(~good).tolist()}
+
+    def _of_fair_length(self, points: Floats) -> Flags:
+        squares = np.einsum("ij,ij->i", points, points).astype(np.float64, copy=False)
+        return (squares <= LARGEST**2) & (squares >= (SMALLEST**2 if self.metric == COSINE else 0))
 
     def _fault(self, value: Floats) -> str:
         if np.isnan(value).any():

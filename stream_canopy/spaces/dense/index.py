@@ -105,7 +105,7 @@ class DenseIndex:
         size, dimensions = centers.shape
         axes = self._axes
         if self._sieve.lens.width > 0.7 * axes or not axes:
-            axes = min(max(32, 2 * axes), choice.most_axes(dimensions))
+            axes = choice.more_axes(axes, dimensions)
         hopeful = axes > self._axes or self._work > 2 * self._usual_work
         foreseen = self._spent + self._work * len(points)
         if hopeful and size > 32 and foreseen > self._patience * choice.choosing_work(size, dimensions, axes):

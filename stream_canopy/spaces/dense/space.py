@@ -18,7 +18,9 @@ from stream_canopy.spaces.documents import Documents
 class DenseSpace(Space):
     """Values are float64 rows as sent. Scaling and normalising happen on the way to a distance."""
 
-    defaults = KindDefaults(metrics=tuple(METRICS), mode="append", method="kmeans", linkage="average")
+    defaults = KindDefaults(
+        metrics=tuple(METRICS), mode="append", method="kmeans", linkage="average", numeric=True
+    )
 
     def __init__(self, settings: Settings, state: State) -> None:
         super().__init__(settings, state)
@@ -46,10 +48,14 @@ class DenseSpace(Space):
 
     def read(self, documents: Documents) -> tuple[Values, dict[int, str]]:
         values, positions, problems = read_columns(documents, self.state["fields"], self.state["widths"])
-        if faults := self._geometry.faults(values):
+        if faults := self.faults(values):
             problems |= {int(positions[row]): reason for row, reason in faults.items()}
             values = np.delete(values, list(faults), axis=0)
         return values, dict(sorted(problems.items()))
+
+    def faults(self, values: Values) -> dict[int, str]:
+        """The rows that have no distance to others, and why."""
+        return self._geometry.faults(values)
 
     def index(self) -> CenterIndex:
         return DenseIndex(self._geometry, self._hint)
