@@ -20,11 +20,11 @@ from tests.servers.memory import MemoryKafka
 class InlineRefiner:
     """Does each job at once, in this thread."""
 
-    def __init__(self, settings):
-        self._settings, self._jobs, self._outcome = settings, None, None
+    def __init__(self, settings, store):
+        self._settings, self._store, self._jobs, self._outcome = settings, store, None, None
 
     def start(self, job, progress):
-        self._jobs = self._jobs or Jobs(self._settings, Store(self._settings))
+        self._jobs = self._jobs or Jobs(self._settings, self._store)
         self._outcome = attempt(self._jobs, job, progress)
 
     def outcome(self):
@@ -88,10 +88,9 @@ class Rig:
     def worker(self, more=None):
         """A worker on the in-memory Kafka that has joined the group. Call its `step`."""
         settings = self.settings(more)
-        broker = self.kafka.connect(settings)
-        worker = Worker(
-            settings, broker, Store(settings), InlineRefiner(settings), self.clock.now, self.clock.sleep
-        )
+        broker, store = self.kafka.connect(settings), Store(settings)
+        refiner = InlineRefiner(settings, store)
+        worker = Worker(settings, broker, store, refiner, self.clock.now, self.clock.sleep)
         worker.broker = broker
         return worker
 

@@ -1,0 +1,58 @@
+"""`stream-canopy`, but once a file named after its process id appears, it dies by SIGKILL at that step."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+STEPS = ("before the script", "after the script", "after sending", "before the transaction ends", "after it")
+
+
+def reach(step):
+    order = Path(sys.argv[1], str(os.getpid()))
+    if order.exists() and order.read_text() == step:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def surround(owner, method, before, after, when=lambda *arguments: True):
+    original = getattr(owner, method)
+
+    def surrounded(self, *arguments, **options):
+        if counts := when(*arguments):
+            reach(before)
+        result = original(self, *arguments, **options)
+        if counts:
+            reach(after)
+        return result
+
+    setattr(owner, method, surrounded)
+
+
+if __name__ == "__main__":
+    from stream_canopy.broker import kafka_python, librdkafka
+    from stream_canopy.cli import main
+    from stream_canopy.store.connection import Store
+
+    surround(Store, "script", STEPS[0], STEPS[1], lambda name, request, *outboxes: bool(outboxes))
+    for producer in (librdkafka._Producer, kafka_python._Producer):
+        surround(producer, "commit", STEPS[2], STEPS[4])
+
+        def dying_in_mid_transaction(self, plan, *arguments, start=producer.__init__):
+            start(self, plan, *arguments)
+            self._producer = _Watched(self._producer)
+
+        producer.__init__ = dying_in_mid_transaction
+
+    class _Watched:
+        def __init__(self, producer):
+            self._watched = producer
+
+        def __len__(self):
+            return len(self._watched)
+
+        def __getattr__(self, name):
+            if name == "commit_transaction":  # the messages and offsets are with the broker by now
+                reach(STEPS[3])
+            return getattr(self._watched, name)
+
+    main(sys.argv[2:])
