@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stream_canopy.formats.limits import NESTING
+from stream_canopy.formats.parsing import BAD_INPUT, too_deep
 from stream_canopy.formats.records import name_of
 from stream_canopy.spaces.documents import follow, plain
 
@@ -24,11 +24,12 @@ def read_key(key: bytes | None) -> Any:
         text = key.decode()
     except UnicodeDecodeError:
         return key.hex()
-    if text[0] in '{"' and text.count("{") + text.count("[") <= 8 * NESTING:
+    if text[0] in '{"':
         try:
-            return unwrapped(msgspec.json.decode(key))
-        except msgspec.DecodeError:
+            value = msgspec.json.decode(key)
+        except BAD_INPUT:
             return text
+        return text if too_deep([value]) else unwrapped(value)
     if struct := _CONNECT_STRUCT.fullmatch(text):
         parts = _CONNECT_FIELD.split(struct[1])[1:]
         return dict(zip(parts[::2], parts[1::2], strict=True))

@@ -41,9 +41,7 @@ class MessageReader:
             np.fromiter(chain.from_iterable(run.timestamps for run in runs), np.int64, len(values)) / 1000
         )
         stamps[stamps < 0] = time.time()
-        return self._records.read(
-            arrivals, stamps[arrivals.rows], partial(self._complete_ids, runs, arrivals)
-        )
+        return self._records.read(arrivals, self._ids(runs, arrivals), stamps[arrivals.rows])
 
     def _parse_framed(
         self, registry: "Registry", runs: Sequence[Run], values: list[Any], positions: Ints
@@ -51,8 +49,9 @@ class MessageReader:
         frames = pick(_header(runs, _VALUE_SCHEMA), positions)
         return registry.parse(pick(values, positions), frames, self._settings.input.format)
 
-    def _complete_ids(self, runs: Sequence[Run], arrivals: Arrivals, named: list[Any]) -> list[Any]:
+    def _ids(self, runs: Sequence[Run], arrivals: Arrivals) -> list[Any]:
         """The id field, else the key, else the position."""
+        named = arrivals.documents.column(self._settings.input.id)
         changes = self._settings.input.envelope is not None
         if not changes and None not in named:
             return named

@@ -114,8 +114,7 @@ def _header_bytes(notes: Mapping[str, object]) -> int:
 
 @cache
 def _message_type(keys: tuple[str, ...]) -> type:
-    fields = {f"field{number}": key for number, key in enumerate(keys)}
-    return msgspec.defstruct("Message", list(fields), rename=fields, gc=False)
+    return msgspec.defstruct("Message", keys, gc=False)
 
 
 def _fitted(message: dict[str, Any], encode: Encode, limit: int) -> bytes:

@@ -20,6 +20,7 @@ TOO_DEEP = f"the message is nested more than {NESTING} deep"
 
 DECODERS: dict[str, Any] = {"json": msgspec.json.Decoder, "msgpack": msgspec.msgpack.Decoder}
 _DECODE = {name: decoder().decode for name, decoder in DECODERS.items()}
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _TITLES = {"json": "JSON", "msgpack": "msgpack"}
 # Where in the message an error lies. Left out, so that like faults have one reason.
 _PLACE = re.compile(r" \(byte \d+\)| - at .*| '.*'", re.DOTALL)
@@ -99,6 +100,8 @@ def _second_try(payload: bytes, format: str, error: Exception) -> Row:
 def _lenient_json(payload: bytes) -> Any:
     """What Python and JavaScript write beyond the standard: NaN, Infinity and half of a surrogate pair."""
     value = json.loads(payload.decode("utf-8-sig"))
+    if not _SURROGATE.search(payload):
+        return value
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 

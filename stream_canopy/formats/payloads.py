@@ -11,6 +11,7 @@ from stream_canopy.formats.limits import MESSAGE_BYTES
 from stream_canopy.formats.parsing import Parsed, attempt_each, parse_each
 from stream_canopy.formats.records import Arrivals
 from stream_canopy.formats.vectors import parse_vectors
+from stream_canopy.spaces import space_type
 from stream_canopy.spaces.base import Ints
 from stream_canopy.spaces.documents import Documents, pick
 
@@ -51,7 +52,7 @@ def read_payloads(
 
 
 def is_numeric(settings: Settings) -> bool:
-    return settings.input.kind == "vector"
+    return space_type(settings).defaults.numeric
 
 
 def _arrivals(positions: Ints, parsed: Parsed, *, debezium: bool) -> Arrivals:

@@ -1,6 +1,6 @@
 """Documents to records: the id, time, group and filter that messages and files share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,10 +13,6 @@ from stream_canopy.formats.times import read_times
 from stream_canopy.formats.where import Where
 from stream_canopy.spaces.base import Flags, Floats, Ints
 from stream_canopy.spaces.documents import Documents, pick, sort_of
-
-# Takes the values of the id field. Gives them back with keys or positions in the gaps, and an exception
-# where there is no id to be had.
-CompleteIds = Callable[[list[Any]], list[Any]]
 
 
 @dataclass(slots=True)
@@ -58,8 +54,8 @@ class RecordReader:
         self._settings = settings
         self._where = Where(settings.where) if settings.where else None
 
-    def read(self, arrivals: Arrivals, stamps: Floats, complete_ids: CompleteIds) -> Decoded:
-        """`stamps` are the times of those with no `input.time`."""
+    def read(self, arrivals: Arrivals, names: list[Any], stamps: Floats) -> Decoded:
+        """`names` has each one's id, or an exception that says why not. `stamps` are default times."""
         settings, documents = self._settings, arrivals.documents
         deleted = arrivals.deletions()
         filtered = ~deleted & ~self._where.keeps(documents) if self._where else np.zeros_like(deleted)
@@ -79,7 +75,7 @@ class RecordReader:
             if empty.any():
                 groups = ["" if gone else group for group, gone in zip(groups, empty.tolist(), strict=True)]
         problems = {position: reason for position, reason in problems.items() if not empty[position]}
-        ids, faults = names_of(complete_ids(documents.column(settings.id)), "the id", limits.ID_LENGTH)
+        ids, faults = names_of(names, "the id", limits.ID_LENGTH)
         problems |= {at: reason for at, reason in faults.items() if not empty[at] or (upsert and deleted[at])}
 
         kept = np.ones_like(empty) if upsert else ~empty

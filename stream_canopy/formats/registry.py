@@ -105,6 +105,8 @@ class Registry:
                 schema = self._ask(self._client.get_schema, int.from_bytes(frame[1:], signed=True))
             else:
                 schema = self._ask(self._client.get_schema_by_guid, str(uuid.UUID(bytes=frame[1:])))
+            if not schema.schema_str:
+                raise Unavailable("the Schema Registry's reply holds no schema; check its url")
             kind = schema.schema_type or "AVRO"
             if kind not in ("AVRO", "JSON"):
                 raise ValueError(f"its schema is {kind}; only Avro and JSON Schema are read")

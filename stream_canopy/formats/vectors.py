@@ -6,10 +6,11 @@ A layout is learnt from a few messages of each batch. Any message that strays fr
 
 import struct
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
+from types import GenericAlias
 from typing import Annotated, Any
 
 import msgspec
@@ -18,7 +19,7 @@ import numpy as np
 from stream_canopy.formats.limits import NESTING
 from stream_canopy.formats.parsing import DECODERS, attempt_each, parse_each, too_deep
 from stream_canopy.spaces.base import Flags, Floats, Ints
-from stream_canopy.spaces.documents import Documents, Numbers, Positions, Row, column_at, pick, widened
+from stream_canopy.spaces.documents import Columns, Documents, Positions, Row, pick, widened
 
 _FEWEST_MESSAGES = 32
 _SAMPLES = 3
@@ -27,31 +28,23 @@ _FLOATS_AT_ONCE = 8192  # decoded Python floats that still fit the CPU's cache
 _MSGPACK_FLOATS = {0xCA: ">f4", 0xCB: ">f8"}
 
 
-class VectorDocuments(Documents):
-    def __init__(
-        self, payloads: Sequence[bytes], format: str, name: str, matrix: Floats, others: dict[str, list[Any]]
-    ) -> None:
+class _VectorMessages(Columns):
+    """The matrix serves `numbers`. Whoever wants the vector as it was sent pays for a second parse."""
+
+    def __init__(self, columns: Mapping[str, Any], payloads: Sequence[bytes], format: str) -> None:
+        super().__init__(columns, len(payloads))
         self._payloads, self._format = payloads, format
-        self._name, self._matrix, self._others = name, matrix, others
 
-    def __len__(self) -> int:
-        return len(self._matrix)
-
-    def take(self, positions: Positions) -> Documents:
-        others = {key: pick(column, positions) for key, column in self._others.items()}
-        matrix = self._matrix[np.asarray(positions, np.int64)]
-        return VectorDocuments(pick(self._payloads, positions), self._format, self._name, matrix, others)
+    def take(self, positions: Positions) -> Columns:
+        return _VectorMessages(super().take(positions).columns, pick(self._payloads, positions), self._format)
 
     def rows(self) -> Sequence[Row]:
         return parse_each(self._payloads, self._format)[0]
 
     def sent(self, path: str) -> list[Any]:
-        if path == self._name:
+        if isinstance(self.columns.get(path), np.ndarray):
             return Documents(self.rows()).sent(path)
-        return column_at(self._others, path, len(self))
-
-    def numbers(self, path: str) -> Numbers:
-        return Numbers.of(self._matrix) if path == self._name else super().numbers(path)
+        return super().sent(path)
 
 
 def parse_vectors(payloads: Sequence[bytes], format: str) -> tuple[Documents, Ints] | None:
@@ -63,31 +56,31 @@ def parse_vectors(payloads: Sequence[bytes], format: str) -> tuple[Documents, In
 
 
 class _Layout:
-    def __init__(self, format: str, others: tuple[str, ...], name: str, size: int, form: str) -> None:
+    def __init__(self, format: str, keys: tuple[str, ...], name: str, size: int, form: str) -> None:
         """`form` is how the numbers are sent: "bin", "list", or the type of each in a msgpack array."""
-        self._format, self._others, self._name, self._size, self._form = format, others, name, size, form
+        self._format, self._keys, self._name, self._size, self._form = format, keys, name, size, form
         vector: Any
         if form == "bin":
             vector = Annotated[bytes, msgspec.Meta(min_length=4 * size, max_length=4 * size)]
         elif form == "list":
-            vector = Annotated[list[float], msgspec.Meta(min_length=size, max_length=size)]
+            vector = GenericAlias(tuple, (float,) * size)  # quicker to decode and pack than a list
         else:
             vector = msgspec.Raw
-        keys = {f"other{number}": key for number, key in enumerate(others)}
+        others = {f"other{number}": key for number, key in enumerate(keys) if key != name}
         message = msgspec.defstruct(
             "Message",
-            [("vector", vector), *((field, Any, None) for field in keys)],
-            rename={"vector": name, **keys},
+            [("vector", vector), *((field, Any, None) for field in others)],
+            rename={"vector": name, **others},
             forbid_unknown_fields=True,
             gc=False,
         )
         self._decode = DECODERS[format](message).decode
-        self._getters = {key: attrgetter(field) for field, key in keys.items()}
+        self._getters = {key: attrgetter(field) for field, key in others.items()}
 
     def parse(self, payloads: Sequence[bytes]) -> tuple[Documents, Ints]:
         fits = np.ones(len(payloads), np.bool_)
         vectors: list[Any] = []
-        others: dict[str, list[Any]] = {key: [] for key in self._others}
+        others: dict[str, list[Any]] = {key: [] for key in self._getters}
         pack = struct.Struct(f"{self._size}d").pack
         step = max(1, _FLOATS_AT_ONCE // self._size) if self._form == "list" else len(payloads)
         for start in range(0, len(payloads), step):
@@ -104,7 +97,9 @@ class _Layout:
             sound[too_deep(column, NESTING - 1)] = False
         positions = np.flatnonzero(fits)
         fitting = payloads if len(positions) == len(payloads) else pick(payloads, positions)
-        documents = VectorDocuments(fitting, self._format, self._name, matrix, others)
+        documents = _VectorMessages(
+            {key: others.get(key, matrix) for key in self._keys}, fitting, self._format
+        )
         return (
             (documents, positions)
             if sound.all()
@@ -134,24 +129,21 @@ _layout = lru_cache(maxsize=32)(_Layout)
 
 
 def _learn(samples: Sequence[bytes], format: str) -> _Layout | None:
-    rows, errors = attempt_each(DECODERS[format](dict[str, Any]).decode, samples)
-    keys: dict[str, None] = {}
-    vectors: Counter[tuple[str, int, str]] = Counter()
-    for position, row in enumerate(rows):
-        if position not in errors:
-            keys.update(dict.fromkeys(row))
-            vectors.update(filter(None, (_vector(key, value) for key, value in row.items())))
-    # msgspec cannot name a field with a quote, a backslash or a control character.
-    if (
-        not vectors
-        or len(keys) > _MOST_KEYS
-        or not all(key.isprintable() and not {*key} & {*'"\\'} for key in keys)
-    ):
+    decoded, _ = attempt_each(DECODERS[format](dict[str, Any]).decode, samples)
+    rows = sorted(filter(None, decoded), key=len, reverse=True)
+    keys = dict.fromkeys(key for row in rows for key in row)
+    vectors = Counter(filter(None, (_vector(key, value) for row in rows for key, value in row.items())))
+    if not vectors or len(keys) > _MOST_KEYS or not all(map(_can_name_field, keys)):
         return None
     name, size, form = max(vectors, key=lambda vector: (vectors[vector], vector[1]))
     if form == "list" and format == "msgpack":
         form = _array_form(samples, name, size)
-    return _layout(format, tuple(key for key in keys if key != name), name, size, form)
+    return _layout(format, tuple(keys), name, size, form)
+
+
+def _can_name_field(key: str) -> bool:
+    """msgspec refuses a field name with a quote, a backslash or a control character."""
+    return key.isprintable() and '"' not in key and "\\" not in key
 
 
 def _vector(key: str, value: Any) -> tuple[str, int, str] | None:

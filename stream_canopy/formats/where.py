@@ -13,7 +13,7 @@ from stream_canopy.spaces.documents import Documents, plain
 Test = Callable[[Any], bool]
 
 _ORDERS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
-_SPELLINGS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "!=": "not"}
+_SPELLINGS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "!=": "not", "ne": "not", "eq": "in"}
 
 
 class Where:
@@ -37,9 +37,9 @@ def _tests(conditions: dict[str, Any], parents: tuple[str, ...]) -> list[tuple[s
         name = _SPELLINGS.get(key, key) if parents else None
         if name in _ORDERS:
             tests.append((path, _ordered(_ORDERS[name], plain(wanted), f"{path}.{key}")))
-        elif name == "not":
-            tests.append((path, _among(wanted, path, expected=False)))
-        elif isinstance(wanted, dict):
+        elif name in ("in", "not"):
+            tests.append((path, _among(wanted, path, expected=name == "in")))
+        elif isinstance(wanted, dict) and wanted:
             tests.extend(_tests(wanted, (*parents, str(key))))
         else:
             field = ".".join((*parents, str(key)))

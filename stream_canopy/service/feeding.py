@@ -65,7 +65,7 @@ class RowEncoder:
 
     def _rows(self, chunk: Chunk) -> Sequence[Row]:
         documents = chunk.piece.arrivals.documents
-        if not isinstance(documents, Columns):
+        if chunk.piece.originals or not isinstance(documents, Columns):
             return documents.rows()
         # Avro has its own type for the id, and the key carries it in any case.
         columns: dict[str, Sequence[Any]] = (

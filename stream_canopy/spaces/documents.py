@@ -4,7 +4,7 @@ import math
 import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -48,8 +48,9 @@ class Numbers(NamedTuple):
     def take(self, positions: Positions) -> "Numbers":
         chosen = np.asarray(positions, np.int64)
         lengths = self.lengths[chosen]
-        if len(lengths) and (self.lengths == lengths[0]).all():
-            flat = self.flat.reshape(len(self.lengths), lengths[0])[chosen].ravel()
+        filled, width = self.lengths > 0, self.lengths.max(initial=1)
+        if len(self.flat) == width * filled.sum():
+            flat = self.flat.reshape(-1, width)[(np.cumsum(filled) - 1)[chosen[lengths > 0]]].ravel()
         else:
             shifts = np.cumsum(self.lengths)[chosen] - np.cumsum(lengths)
             flat = self.flat[np.repeat(shifts, lengths) + np.arange(lengths.sum())]
@@ -102,8 +103,9 @@ class Documents:
         return self._rows
 
     def paths(self) -> dict[str, int]:
-        """Each leaf's path, in the order first seen, and how many documents have a value there."""
-        return Counter(path for row in self.rows() for path in _leaves(row))
+        """Each leaf's path, in the fullest document's order, and how many documents have a value there."""
+        leaves = [list(_leaves(row)) for row in self.rows()]
+        return {**dict.fromkeys(max(leaves, key=len, default=()), 0), **Counter(chain.from_iterable(leaves))}
 
     def sent(self, path: str) -> list[Any]:
         """The field as its format decoded it, and None where it is missing."""
@@ -135,7 +137,7 @@ class Columns(Documents):
     def __len__(self) -> int:
         return self._count
 
-    def take(self, positions: Positions) -> Documents:
+    def take(self, positions: Positions) -> "Columns":
         chosen = np.asarray(positions, np.int64)
         columns = {
             key: column[chosen] if isinstance(column, np.ndarray) else pick(column, chosen)
@@ -151,15 +153,15 @@ class Columns(Documents):
         paths: Counter[str] = Counter()
         for key, column in self.columns.items():
             if isinstance(column, np.ndarray):
-                paths[key] = len(column)
+                paths[key] += len(column)
             elif dict in set(map(type, column)):
                 paths.update(path for cell in column for path in _leaves({key: cell}))
             else:
-                paths[key] = sum(cell is not None for cell in column)
+                paths[key] += sum(cell is not None for cell in column)
         return +paths
 
     def sent(self, path: str) -> list[Any]:
-        column = column_at(self.columns, path, self._count)
+        column = _column_at(self.columns, path, self._count)
         return column.tolist() if isinstance(column, np.ndarray) else column
 
     def numbers(self, path: str) -> Numbers:
@@ -183,9 +185,13 @@ class _Joined(Documents):
         return self._ordered([part.rows() for part in self._parts])
 
     def paths(self) -> dict[str, int]:
+        parts = self._parts
         if self._order is not None:
-            return super().paths()
-        return sum((Counter(part.paths()) for part in self._parts), Counter())
+            chosen, ends = np.asarray(self._order, np.int64), np.cumsum(list(map(len, parts)))
+            owners = np.searchsorted(ends, chosen, side="right")
+            parts = [part.take(chosen[owners == at] - ends[at] + len(part)) for at, part in enumerate(parts)]
+        counts = sorted((Counter(part.paths()) for part in parts), key=len, reverse=True)
+        return sum(counts, Counter())
 
     def sent(self, path: str) -> list[Any]:
         return self._ordered([part.sent(path) for part in self._parts])
@@ -230,7 +236,7 @@ def follow(row: Any, path: str) -> Any:
     return None
 
 
-def column_at(columns: Mapping[str, Any], path: str, count: int) -> Any:
+def _column_at(columns: Mapping[str, Any], path: str, count: int) -> Any:
     """`follow` for documents that are held as a column for each top-level key."""
     if path in columns:
         return columns[path]
@@ -262,24 +268,16 @@ def plain(value: Any) -> Any:
 
 def numbers_of(values: list[Any], path: str) -> Numbers:
     """See `Documents.numbers`."""
-    types = set(map(type, values))
-    try:
-        if types <= _NUMBER_TYPES:
-            return Numbers(_floats(values), np.ones(len(values), np.int64), {})
-        if types == {list} and set(map(type, items := list(chain.from_iterable(values)))) <= _NUMBER_TYPES:
-            return Numbers(_floats(items), _lengths(values), {})
-        if types == {bytes} and not ((sizes := _lengths(values)) % 4).any():
-            return Numbers(widened(b"".join(values)), sizes // 4, {})
-    except struct.error:  # an integer past float64's range, which the loop below names
-        pass
-    rows, problems = [], {}
-    for position, value in enumerate(values):
-        try:
-            rows.append(_row_of_floats(value))
-        except ValueError as error:
-            problems[position] = f"{path} {error}"
-            rows.append(b"")
-    return Numbers(np.frombuffer(b"".join(rows), np.float64), _lengths(rows) // 8, problems)
+    if (numbers := _all_at_once(values)) is not None:
+        return numbers
+    # A few odd values must not slow the others down.
+    usual = Counter(map(type, values[:: 1 + len(values) // 16])).most_common(1)[0][0]
+    alike = _NUMBER_TYPES if usual in _NUMBER_TYPES else {usual}
+    odd = ~np.fromiter(map(alike.__contains__, map(type, values)), np.bool_, len(values))
+    if not odd.any() or (numbers := _all_at_once(list(compress(values, (~odd).tolist())))) is None:
+        return _one_by_one(values, path)
+    joined = Numbers.join([numbers, _one_by_one(pick(values, np.flatnonzero(odd)), path)])
+    return joined.take(np.where(odd, len(numbers.lengths) + np.cumsum(odd), np.cumsum(~odd)) - 1)
 
 
 def widened(packed: bytes) -> NDArray[np.float64]:
@@ -307,6 +305,33 @@ def _leaves(row: Row, prefix: str = "") -> Iterator[str]:
             yield from _leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key
+
+
+def _all_at_once(values: list[Any]) -> Numbers | None:
+    types = set(map(type, values))
+    try:
+        if types == {str} and "_" not in "".join(values):
+            values, types = list(map(float, values)), {float}
+        if types <= _NUMBER_TYPES:
+            return Numbers(_floats(values), np.ones(len(values), np.int64), {})
+        if types == {list} and set(map(type, items := list(chain.from_iterable(values)))) <= _NUMBER_TYPES:
+            return Numbers(_floats(items), _lengths(values), {})
+        if types == {bytes} and not ((sizes := _lengths(values)) % 4).any():
+            return Numbers(widened(b"".join(values)), sizes // 4, {})
+    except (ValueError, struct.error):
+        pass
+    return None
+
+
+def _one_by_one(values: list[Any], path: str) -> Numbers:
+    rows, problems = [], {}
+    for position, value in enumerate(values):
+        try:
+            rows.append(_row_of_floats(value))
+        except ValueError as error:
+            problems[position] = f"{path} {error}"
+            rows.append(b"")
+    return Numbers(np.frombuffer(b"".join(rows), np.float64), _lengths(rows) // 8, problems)
 
 
 def _lengths(values: Sequence[Any]) -> NDArray[np.int64]:

@@ -39,6 +39,7 @@ _NOT_READ = {
     b"Obj\x01": "an Avro container; convert it to JSON Lines or Parquet",
     b"ARROW1": "an Arrow or Feather file; save it as Parquet",
 }
+_SPREADSHEET_DAYS = (32_874, 54_789)  # the years 1990 to 2049
 _BINARY_READERS = {"npy": arrays.read_npy, "npz": arrays.read_npz, "parquet": arrays.read_parquet}
 
 
@@ -67,13 +68,19 @@ def file_name(path: str | Path) -> str:
 
 
 def _chunks(source: Source, settings: Settings) -> Iterator[Chunk]:
-    records, ids = RecordReader(settings.input), _RowIds(settings)
+    records, ids, latest = RecordReader(settings.input), _RowIds(settings), 0.0
     unit, pieces = _pieces(source, settings)
     for piece in pieces:
         if not len(piece.lines):
             continue
         names = ids.complete(piece)
-        decoded = records.read(piece.arrivals, np.zeros(len(names)), lambda _, names=names: names)  # type: ignore[misc]
+        decoded = records.read(piece.arrivals, names, np.zeros(len(names)))
+        if settings.input.time and len(decoded):
+            so_far = np.maximum(latest, np.maximum.accumulate(decoded.times))
+            if not latest and _SPREADSHEET_DAYS[0] < so_far[0] <= so_far[-1] < _SPREADSHEET_DAYS[1]:
+                source.notes.append(f"{settings.input.time} is read as seconds, not as a spreadsheet's days")
+            # A row with no time takes the latest before it.
+            decoded.times, latest = np.where(decoded.times > 0, decoded.times, so_far), so_far[-1]
         notes, source.notes = source.notes, []
         yield Chunk(
             *(getattr(decoded, field.name) for field in fields(decoded)),

@@ -43,10 +43,12 @@ def sniff(text: str, names: Names, *, numeric: bool, separator: str | None = Non
     if not (rows := _rows(lines, separator)):
         return None
     row = _header_row(rows, names)
-    title = row is not rows[0]
     if numeric and _is_data(row.cells, [other.cells for other in rows if other.start > row.start], names):
-        return Dialect(separator, None, len(row.cells), row.start, title)
-    return Dialect(separator, row.cells, len(row.cells), row.end, title)
+        above = rows[rows.index(row) - 1]
+        if row is rows[0] or row.after_blank or above.cells[0].startswith("#"):
+            return Dialect(separator, None, len(row.cells), row.start, row is not rows[0])
+        row = above  # a header with too few names, as over one column of decimal commas
+    return Dialect(separator, row.cells, len(row.cells), row.end, row is not rows[0])
 
 
 def looks_like_table(text: str, names: Names) -> bool:

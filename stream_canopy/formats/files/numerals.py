@@ -24,6 +24,8 @@ _TO_PLAIN = {
     ".": str.maketrans("\u2212", "-", f",{_GROUPING}"),
     ",": str.maketrans("\u2212,", "-.", f". {_GROUPING}"),
 }
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)}  # signs, marks and digits
+_ACCOUNTANTS_MINUS = re.compile(r"\((\d.*)\)|(\d.*)-")
 _BRACKETS = ("[]", "()", "{}")
 _VOTES = 2000
 _decode_list = msgspec.json.Decoder(list[float]).decode
@@ -74,6 +76,13 @@ def parse_column(cells: list[str], mark: str, *, lists: bool) -> list[Any] | NDA
 def _parse(cell: str, mark: str, lists: bool) -> Any:
     if not cell:
         return None
+    cell = cell.translate(_FULL_WIDTH)
+    if (
+        not lists
+        and (owed := _ACCOUNTANTS_MINUS.fullmatch(cell))
+        and _NUMBER[mark].fullmatch(owed[1] or owed[2])
+    ):
+        cell = f"-{owed[1] or owed[2]}"
     if not (lists and mark == ".") and (number := _number(cell, mark)) is not None:
         return number
     bracketed = cell[0] + cell[-1] in _BRACKETS
@@ -82,8 +91,7 @@ def _parse(cell: str, mark: str, lists: bool) -> Any:
     if separator is None and "," in inner and (mark == "." or cell[0] == "["):
         separator, mark = ",", "."
     items = [_number(item.strip(), mark) for item in inner.split(separator)]
-    # To an accountant, (5) is -5.
-    if None in items or (len(items) == 1 and cell[0] == "("):
+    if None in items:
         return cell
     return items if bracketed or len(items) > 1 else items[0]
 

@@ -58,6 +58,7 @@ class _Table:
         self._names = names.resolve(self._header)
         self._features = names.features(self._names)
         self._numeric = is_numeric(settings)
+        self._id = settings.input.id
         self._mark = source.options.decimal  # None until a cell shows it
         self._open: list[str] = []  # the lines of a row whose quote has not closed yet
 
@@ -123,7 +124,7 @@ class _Table:
             elif not any(map(str.strip, cells[width:] or self._header[len(cells) :])):
                 rows.append((cells + [""] * width)[:width])  # only a separator too many or too few at the end
             else:
-                rejected[len(lines)] = f"the row has {len(cells)} cells where {width} are expected"
+                rejected[len(lines)] = f"expected {width} cells, found {len(cells)}"
             lines.append(line)
         positions = np.delete(np.arange(len(lines)), list(rejected))
         cells_by_name = zip(self._names, zip(*rows, strict=True), strict=False)
@@ -169,7 +170,10 @@ class _Table:
                 columns[name] = numerals.parse_column(column, self._mark or ".", lists=name == "vector")
                 continue
             if name in features and self._mark == ",":
-                column = [numerals.respell(cell, ",") if "," in cell else cell for cell in column]
+                column = [
+                    cell if cell.isascii() and "," not in cell else numerals.respell(cell, ",")
+                    for cell in column
+                ]
             columns[name] = column if all(column) else [cell or None for cell in column]
         return columns
 
@@ -185,7 +189,7 @@ class _Table:
     def _without_totals(self, arrivals: Arrivals) -> Arrivals:
         """A spreadsheet's last row often sums the others."""
         last = len(arrivals.rows) - 1
-        if self._numeric and last > 0 and self._names[0]:
+        if last > 0 and self._names[0] and (self._numeric or self._names[0] == self._id):
             label = arrivals.documents.take([last]).sent(self._names[0])[0]
             if str(label).casefold().rstrip(":") in _TOTALS:
                 return arrivals.without({last: "the row holds totals, not a record"})
