@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from stream_canopy.config import InputSettings, Settings
-from stream_canopy.errors import InputError, SettingsError
+from stream_canopy.errors import SettingsError
 from stream_canopy.spaces.base import CenterIndex, Floats, Ints, KindDefaults, Neighbours, State, Values
 from stream_canopy.spaces.documents import Documents
 from stream_canopy.spaces.masks import MASK, VALUE, Words, distinct_words, located_words
-from stream_canopy.spaces.strings import read_strings, string_paths, without
+from stream_canopy.spaces.strings import read_strings, warm_up_strings, without
 from stream_canopy.spaces.templates import find_templates, masked, merge_values, skeletons
 from stream_canopy.spaces.tokens.hashes import among, hash_of, mix
 from stream_canopy.spaces.tokens.index import TokenIndex
@@ -90,10 +90,7 @@ class LogSpace(TokenSpace):
     @classmethod
     def settle(cls, settings: Settings, documents: Documents) -> State:
         patterns = _Patterns(settings.input)
-        fields = string_paths(settings.input, documents, MESSAGE_FIELDS)
-        lines, problems = read_strings(documents, fields)
-        if not (lines := without(lines, problems)):
-            raise InputError(f"no record has text: {next(iter(problems.values()), 'there are none')}")
+        fields, lines = warm_up_strings(settings.input, documents, MESSAGE_FIELDS)
         words, copies = patterns.words(lines)
         templates, template_of = find_templates(words, np.empty(0, np.int64))
         uses, hashes = np.bincount(template_of[copies]), skeletons(templates)
@@ -158,7 +155,7 @@ class LogSpace(TokenSpace):
     def thresholds(self, values: Values) -> tuple[float, float]:
         return _THRESHOLDS[self.metric], _THRESHOLDS[self.metric]
 
-    def link_threshold(self) -> float:
+    def link_threshold(self, values: Values | None = None) -> float:
         return 1e-9  # `alike` has already joined the lines of each template
 
     def describe(self, values: Values, starts: Ints) -> list[dict[str, Any]]:

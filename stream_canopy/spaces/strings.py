@@ -10,13 +10,18 @@ from stream_canopy.spaces.documents import Documents, feature_paths
 LONGEST = 1_000_000
 
 
-def string_paths(settings: InputSettings, documents: Documents, usual: Sequence[str]) -> list[str]:
-    """`input.fields`; for `auto`, the first `usual` field that there is, else all that have no other job."""
+def warm_up_strings(
+    settings: InputSettings, documents: Documents, usual: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The fields to read, and the usable strings. `auto` is the first `usual` field there is, else all."""
     paths = documents.paths()
     main = next((path for name in usual for path in paths if path.lower() == name), None)
-    if fields := feature_paths(settings, documents, main):
-        return fields
-    raise InputError(f"the records have no field to read; name one {usual[0]}, or set input.fields")
+    if not (fields := feature_paths(settings, documents, main)):
+        raise InputError(f"the records have no field to read; name one {usual[0]}, or set input.fields")
+    texts, problems = read_strings(documents, fields)
+    if len(problems) == len(texts):
+        raise InputError(f"no record is usable: {next(iter(problems.values()), 'there are none')}")
+    return fields, without(texts, problems)
 
 
 def read_strings(documents: Documents, paths: Sequence[str]) -> tuple[list[str], dict[int, str]]:
@@ -29,7 +34,7 @@ def read_strings(documents: Documents, paths: Sequence[str]) -> tuple[list[str],
     if not all(texts) or any(map(str.isspace, texts)) or max(map(len, texts), default=0) > LONGEST:
         for position, text in enumerate(texts):
             if len(text) > LONGEST:
-                problems[position] = f"{name} has {len(text):,} characters; the limit is {LONGEST:,}"
+                problems[position] = f"{name} is longer than {LONGEST:,} characters"
             elif not text.strip():
                 missing = all(column[position] is None for column in columns)
                 problems[position] = f"{name} is {'missing' if missing else 'empty'}"

@@ -10,6 +10,7 @@ from stream_canopy.spaces.base import CenterIndex, Floats, Ints, Space, Values
 from stream_canopy.spaces.tokens.index import TokenIndex
 from stream_canopy.spaces.tokens.rows import Rows, distances
 
+_ROWS_AT_ONCE = 64
 SKETCH_WIDTH = 256
 _SKETCH_MULTIPLIERS = np.array(
     [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93], np.uint64
@@ -60,9 +61,11 @@ class TokenSpace(Space):
 
     def cheap(self, left: Values, right: Values) -> Floats:
         ours, theirs = self.rows(left), self.rows(right)
-        found, columns = np.empty((ours.size, theirs.size)), np.arange(theirs.size)
-        for row in range(ours.size):
-            found[row] = distances(self.metric, ours, np.full(theirs.size, row), theirs, columns)
+        found = np.empty((ours.size, theirs.size))
+        for start in range(0, ours.size, _ROWS_AT_ONCE):
+            block = found[start : start + _ROWS_AT_ONCE]
+            rows, columns = np.indices(block.shape).reshape(2, -1)
+            block[:] = distances(self.metric, ours, start + rows, theirs, columns).reshape(block.shape)
         return found
 
     def expensive(self, values: Values, left: Ints, right: Ints) -> Floats:

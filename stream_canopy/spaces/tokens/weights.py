@@ -1,15 +1,30 @@
 """TF-IDF weights, learnt once from the warm-up so that a threshold always means the same."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.tokens.rows import Rows
 
 MOST_TOKENS = 65_536
 
 
-def learn_idf(counts: Rows) -> dict[str, Any]:
+def smooth_idf(documents: Ints, total: int) -> Floats:
+    """The textbook weight. The rarest tokens weigh most, which suits telling one entity from another."""
+    return 1 + np.log((1 + total) / (1 + documents))
+
+
+def topic_idf(documents: Ints, total: int) -> Floats:
+    """Tokens in under 1% of the documents weigh about the same: the words of a topic are not the rarest.
+
+    Twenty imagined documents keep a word in two of four from passing for a stop word.
+    """
+    return np.log(1.1 / (documents / (total + 20) + 0.01))
+
+
+def learn_idf(counts: Rows, idf: Callable[[Ints, int], Floats] = smooth_idf) -> dict[str, Any]:
     """The state for `TfIdf`: the hashes and weights of the commonest tokens, and one weight for all others.
 
     A token that was not seen weighs as much as one that was seen once.
@@ -18,7 +33,7 @@ def learn_idf(counts: Rows) -> dict[str, Any]:
     commonest = np.argsort(-documents, kind="stable")[:MOST_TOKENS]
     kept = np.sort(commonest[documents[commonest] > 1])
     # Stored rather than worked out by each worker, because machines differ in a logarithm's last bit.
-    weights = 1 + np.log((1 + counts.size) / (1 + np.append(documents[kept], 1)))
+    weights = idf(np.append(documents[kept], 1), counts.size)
     return {"tokens": tokens[kept].astype("<i8").tobytes(), "weights": weights.astype("<f4").tobytes()}
 
 
