@@ -1,13 +1,17 @@
 """`run`: the daemon."""
 
 import gc
-import logging
 import signal
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from stream_canopy.cli.common import with_settings
 from stream_canopy.config import Settings
+
+if TYPE_CHECKING:
+    from stream_canopy.service.worker import Worker
 
 
 @click.command()
@@ -15,19 +19,32 @@ from stream_canopy.config import Settings
 @with_settings
 def run_command(settings: Settings, until_idle: bool) -> None:
     """Cluster the input topic. Start more of these to share its partitions."""
+    from stream_canopy.service import logs
     from stream_canopy.service.daemon import open_worker
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("stream_canopy").setLevel(logging.INFO)
+    logs.configure(settings.monitor.log_format)
     worker = open_worker(settings)
-
-    def stop(number: int, _: object) -> None:
-        worker.stopping = True
-        signal.signal(number, signal.SIG_DFL)  # a second one ends it at once, which is safe too
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+    stop_on_signals(worker)
     # A batch makes objects by the ten thousand and no cycles; collecting as often as usual costs a third.
     gc.freeze()
     gc.set_threshold(200_000)
-    worker.run(until_idle)
+    with _monitoring(settings, worker):
+        worker.run(until_idle)
+
+
+def stop_on_signals(worker: "Worker") -> None:
+    def stop(number: int, _: object) -> None:
+        worker.stopping = True
+        signal.signal(number, usual[number])  # a second one ends it at once, which is safe too
+
+    usual: dict[int, Any] = {
+        number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)
+    }
+
+
+def _monitoring(settings: Settings, worker: "Worker") -> AbstractContextManager[object]:
+    if settings.monitor.port is None:
+        return nullcontext()
+    from stream_canopy.service.monitor import monitoring
+
+    return monitoring(settings, worker.vitals)

@@ -1,6 +1,7 @@
 """The engine with no servers, for files and the estimator. The same input gives the same ids."""
 
 from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -13,6 +14,11 @@ from stream_canopy.refine.clusters import ClusterEvent, Report, is_live
 from stream_canopy.spaces.base import Ints, Values
 
 _PLACE_BITS = 12  # `refine.sample` is at most 4,096
+
+
+@runtime_checkable
+class Concluding(Protocol):
+    def conclude(self) -> Report: ...
 
 
 class _Counter:
@@ -64,12 +70,19 @@ class LocalModel:
         """Brings `clusters()` and the model's labels up to date, and gives the events."""
         self._compact()
         self.report, events = Report(), []
-        for plan in list(self.model.refine(self, clock.reading(self._times))):
+        for plan in self.model.refine(self, clock.reading(self._times)):
             change = self.model.apply(plan)
             self._record(change)
             self.report.add(plan.report)
             events += change.events
         return events
+
+    def conclude(self) -> None:
+        """The last refinement, for a caller that wants only labels. It may leave `clusters()` behind."""
+        if isinstance(self.model, Concluding):
+            self.report = self.model.conclude()
+        else:
+            self.refine()
 
     def stats(self, canopies: Sequence[str]) -> Stats:
         return self._stats[self._born(canopies)]
@@ -122,7 +135,7 @@ class LocalModel:
         np.maximum.at(stats["held"], canopy, place + 1.0)
         stats["weight"] = weights + sampling.gains(tally, arrivals, now - batch.times, half_life)
         stats["at"] = np.maximum(stats["at"], now)
-        ids = np.fromiter(map(batch.ids.__getitem__, rows.tolist()), object, len(rows))
+        ids = np.asarray(batch.ids, None if isinstance(batch.ids, np.ndarray) else object)[rows]
         self._pieces.append((tally.born[canopy] << _PLACE_BITS | place, ids, batch.values[rows]))
         self._sampled += len(rows) + 1
         if self._sampled > 2 * self._compacted + sampling.budget(self.shape):

@@ -116,8 +116,15 @@ class Space(ABC):
         """The kind's own `auto` t1 and t2. None leaves them to `canopy.thresholds`."""
         return None
 
-    def link_threshold(self) -> float | None:
-        """The kind's own `auto` for `refine.threshold`. None leaves it to the refinement."""
+    def link_threshold(self, values: Values | None = None) -> float | None:
+        """The kind's own `auto` for `refine.threshold`, given the distinct values being refined.
+
+        None leaves it to the refinement.
+        """
+        return None
+
+    def alike(self, values: Values) -> Ints | None:
+        """A key for each record, such as a log template. Merging counts those with equal keys as one."""
         return None
 
     def describe(self, values: Values, starts: Ints) -> list[dict[str, Any]] | None:
