@@ -1,0 +1,149 @@
+"""More workers, long runs and large models, on real Kafka and Redis. Memory is read from /proc."""
+
+import json
+import signal
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import Options, Table, blobs, rate, seconds
+from benchmarks.servers import BLOBS, fill, pace, records, servers, worker
+from tests.servers.process import wait_until
+
+
+def run(options: Options) -> Iterator[Table]:
+    shrink = 100 if options.quick else 1
+    with servers() as make:
+        yield long_run(make, 2_000_000 // shrink)
+        yield workers(make, shrink)
+        yield large_models(make, 100_000 // shrink)
+
+
+def megabytes(pid, field="VmRSS"):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1000
+
+
+def children(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def redis_seconds(model):
+    used = model.redis.info("cpu")
+    return used["used_cpu_user"] + used["used_cpu_sys"]
+
+
+def is_refined(model):
+    changes, refined = model.redis.hmget(model.key("head"), "changes", "refined")
+    return refined and refined.split()[0] == changes and not model.redis.exists(model.key("queue"))
+
+
+def long_run(make, step):
+    columns = [
+        "records",
+        "canopies",
+        "worker",
+        "refiner",
+        "Redis",
+        "Redis CPU a record",
+        "so one Redis carries",
+    ]
+    table, model = Table("long-run", columns), make(BLOBS | {"refine.every": "10s"})
+    vectors, sent = blobs(step, 16, 1000, seed=9)[0], 0
+    with worker(model) as process:
+        for upto in (step, 10 * step):
+            cpu, before = redis_seconds(model), sent
+            while sent < upto:
+                process.send_signal(signal.SIGSTOP)  # so that it meets a backlog, as a busy worker does
+                fill(model, vectors[: step // 2] if sent % step else vectors[step // 2 :], first=sent + 10**8)
+                process.send_signal(signal.SIGCONT)
+                sent += step // 2
+                while records(model) < sent:
+                    time.sleep(0.2)
+            each = (redis_seconds(model) - cpu) / (sent - before)
+            wait_until(lambda: is_refined(model), "the refinement", 300)
+            time.sleep(2)
+            stored = sum(model.redis.memory_usage(key, 0) for key in model.redis.keys(model.key("*"))) / 1e6
+            sizes = (megabytes(process.pid), max(map(megabytes, children(process.pid))), stored)
+            row = (f"{sent:,}", f"{len(model.counts()):,}", *(f"{size:.1f} MB" for size in sizes))
+            table.rows.append((*row, f"{each * 1e6:.2f} µs", f"{rate(1 / each)} a second"))
+    model.kafka.delete_topic(model.topic)
+    return table
+
+
+def workers(make, shrink):
+    table, random = Table("workers", ["messages", "1 worker", "2 workers", "ratio"]), np.random.default_rng(0)
+    noise = random.normal(size=(8000 // shrink, 128)).astype(np.float32)
+    inputs = {
+        "16-d, 1,000 blobs": (blobs(2_000_000 // shrink, 16, 1000, seed=10)[0], BLOBS),
+        "128-d, 8,000 centers that cannot be pruned": (
+            np.concatenate([noise, noise[random.integers(len(noise), size=500_000 // shrink)]]),
+            BLOBS | {"canopy.t1": 11, "canopy.t2": 10},
+        ),
+    }
+    for label, (vectors, given) in inputs.items():
+        rates = []
+        for count in (1, 2):
+            model = make(given)
+            model.kafka.create_topic(f"{model.name}.assignments", 4)
+            with ExitStack() as stack:
+                crew = [stack.enter_context(worker(model)) for _ in range(count)]
+                fill(model, vectors[: (start := len(vectors) // 10)])
+
+                def ready(model=model, count=count, start=start):
+                    shares = [beat["partitions"] for beat in model.hash("workers", json.loads).values()]
+                    return records(model) == start and len(list(filter(None, shares))) == count
+
+                wait_until(ready, "the workers", 300)
+                for process in crew:
+                    process.send_signal(signal.SIGSTOP)
+                fill(model, vectors[start:], first=start)
+                for process in crew:
+                    process.send_signal(signal.SIGCONT)
+                rates.append(pace(lambda m=model, s=start: records(m) - s, len(vectors) - start, 15))
+            model.kafka.delete_topic(model.topic)
+        table.rows.append((label, *map(rate, rates), f"{rates[1] / rates[0]:.2f}x"))
+    return table
+
+
+def large_models(make, canopies):
+    columns = ["model", "feed", "longest script", "refinement", "worker", "refiner", "restart"]
+    table = Table("large-models", [*columns, "export", "import", "rebuild"])
+    for dimensions in (16, 384):
+        model, vectors = (
+            make(BLOBS | {"refine.every": "10s"}),
+            blobs(3 * canopies, dimensions, canopies * 21 // 20)[0],
+        )
+        model.redis.config_set("slowlog-log-slower-than", 1000)
+        model.redis.config_set("slowlog-max-len", 100_000)
+        model.redis.slowlog_reset()
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(file := Path(folder, "vectors.npy"), vectors)
+            fed = rate(len(vectors) / seconds(lambda m=model, f=file: m.command("feed", f)))
+            with worker(model) as process:
+                wait_until(lambda m=model: records(m) == 3 * canopies and is_refined(m), "the model", 900)
+                peaks = (
+                    megabytes(process.pid, "VmHWM"),
+                    max(megabytes(c, "VmHWM") for c in children(process.pid)),
+                )
+            scripts = [
+                e["duration"] for e in model.redis.slowlog_get(100_000) if e["command"].startswith(b"EVAL")
+            ]
+            refinement = json.loads(model.redis.hget(model.key("head"), "report"))["seconds"]
+            fill(model, vectors[:1])
+            started = time.perf_counter()
+            with worker(model):
+                wait_until(lambda m=model: records(m) > 3 * canopies, "the restart", 300)
+                restart = time.perf_counter() - started
+            label, saved = f"{len(model.counts()):,} canopies, {dimensions}-d", Path(folder, "model")
+            commands = (("export", saved), ("import", saved, "--replace"), ("rebuild",))
+            times = [seconds(lambda m=model, c=command: m.command(*c)) for command in commands]
+        model.command("reset", "--yes")
+        model.kafka.delete_topic(model.topic)
+        row = (label, f"{fed} a second", f"{max(scripts, default=0) / 1000:.0f} ms", f"{refinement:.1f} s")
+        table.rows.append((*row, *(f"{p:.0f} MB" for p in peaks), *(f"{t:.1f} s" for t in (restart, *times))))
+    return table
