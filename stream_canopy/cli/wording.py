@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
+from stream_canopy.formats.captions import brief, clipped
 
 _TIMES = ("first_seen", "last_seen", "at")
 _REASONS_SHOWN = 10
@@ -16,8 +16,8 @@ def cell(key: str, value: Any, width: int = 90) -> str:
         return "-"
     if key in _TIMES:
         return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(value))
-    text = f"{value:,}" if type(value) is int and key not in ("center", "value") else _brief(value)
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+    text = f"{value:,}" if type(value) is int and key not in ("center", "value") else brief(value)
+    return clipped(text, width)
 
 
 def cluster_row(event: dict[str, Any]) -> dict[str, Any]:
@@ -25,7 +25,7 @@ def cluster_row(event: dict[str, Any]) -> dict[str, Any]:
 
 
 def event_line(event: dict[str, Any]) -> str:
-    facts = (f"{key} {_brief(value)}" for key, value in event.items() if key not in ("id", "at", "event"))
+    facts = (f"{key} {brief(value)}" for key, value in event.items() if key not in ("id", "at", "event"))
     return f"{cell('at', event['at'])}  {event['event']:<8} {'  '.join(facts)}"
 
 
@@ -86,13 +86,3 @@ def _refinement_lines(report: dict[str, Any] | None, method: str | None) -> Iter
 
 def _pace(subject: dict[str, Any]) -> str:
     return f"lag {subject['lag']:,}, {subject['rate']:,.0f} messages/s"
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_brief, value[:50]))}{', ...' if len(value) > 50 else ''}]"
-    if isinstance(value, dict):
-        return ", ".join(f"{key}: {_brief(item)}" for key, item in value.items() if item is not None)
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

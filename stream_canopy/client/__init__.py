@@ -149,6 +149,18 @@ class Client:
         """One cluster's events, as far back as the stream reaches."""
         return [event for event in self.events() if event.get("cluster") == cluster]
 
+    def arrivals(self, cluster: str) -> Row | None:
+        """A cluster's recent `counts`, one for every `seconds`, up to `until`. None if there are none."""
+        from stream_canopy.client import growth
+
+        return growth.arrivals(self.store, [cluster])[0]
+
+    def fastest_growing(self, group: Name | None = None, limit: int = 10) -> list[Row]:
+        """The clusters with the most arrivals lately, each with the fields of `arrivals`."""
+        from stream_canopy.client import growth
+
+        return growth.fastest(self.store, self.snapshot().select(_text(group), "largest"), limit)
+
     def match(self, record: Any, group: Name | None = None, soft: bool = False) -> Row:
         """Where a record would go: its `canopies`, nearest first, their `distances`, and its `cluster`.
 

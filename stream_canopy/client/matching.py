@@ -30,7 +30,7 @@ class Copy:
         self._store, self._refinements, self._mirror = store, refinements, Mirror(store)
         self._lock = threading.Lock()
         self._seen: list[Any] | None = None
-        self._adopted = Pending(None)
+        self._adopted, self._shape = Pending(None), None
 
     @contextmanager
     def current(self) -> Iterator[Model | None]:
@@ -59,6 +59,12 @@ class Copy:
             # Normally Redis holds the same by now, but it may have lost the refinement.
             groups = [group for page in adopted.pages for group in page.labellers]
             self._mirror.doubt(Entry(records=list(adopted.moves), groups=groups))
+        if adopted.sealed != pending.sealed or before is None:
+            # A refinement stores the settings it was made with, and the mirror reads those only once.
+            with self._store.redis() as client:
+                shape = client.hget(self._store.keys.head, "shape")
+            if shape != self._shape:
+                self._mirror, self._shape = Mirror(self._store), shape
         self._mirror.sync()
         model, self._adopted = self._mirror.model, pending
         if model is not None and (adopted is not pending or model is not before):
@@ -88,7 +94,10 @@ def match(
     if model is None:
         return [_answer(_NO_CANOPY, "", {} if soft else None) for _ in range(len(records))]
     documents = records if isinstance(records, Documents) else _documents(model, records)
-    values, refused = model.space.read(documents)
+    try:
+        values, refused = model.space.read(documents)
+    except RecursionError:
+        raise InputError(f"a record is nested more than {limits.NESTING} deep") from None
     groups, problems = _groups(model, documents, group)
     if refused and groups:
         groups = [name for row, name in enumerate(groups) if row not in refused]
