@@ -13,10 +13,10 @@ from stream_canopy.config import InputSettings, Settings
 from stream_canopy.errors import SettingsError
 from stream_canopy.spaces.base import CenterIndex, Floats, Ints, KindDefaults, Neighbours, State, Values
 from stream_canopy.spaces.documents import Documents
-from stream_canopy.spaces.masks import MASK, VALUE, Words, distinct_words, located_words
+from stream_canopy.spaces.masks import MASK, VALUE, Words, located_words, masked_words
 from stream_canopy.spaces.strings import read_strings, warm_up_strings, without
-from stream_canopy.spaces.templates import find_templates, masked, merge_values, skeletons
-from stream_canopy.spaces.tokens.hashes import among, hash_of, mix
+from stream_canopy.spaces.templates import NOTHING_KNOWN, Vocabulary, find_templates, merge_values, skeletons
+from stream_canopy.spaces.tokens.hashes import hash_of, mix
 from stream_canopy.spaces.tokens.index import TokenIndex
 from stream_canopy.spaces.tokens.rows import Rows, distances, spans
 from stream_canopy.spaces.tokens.space import TokenSpace, objects
@@ -62,17 +62,16 @@ class _Patterns:
     def marks(self, line: str) -> list[re.Match[str]]:
         return sorted((mark for pattern in self._marks for mark in pattern.finditer(line)), key=re.Match.span)
 
-    def words(self, lines: list[str]) -> tuple[Words, Ints]:
-        """The distinct masked lines, and which of them each line is."""
+    def words(self, lines: list[str]) -> Words:
         if not self._masks and not self._marks:
-            return distinct_words(lines, np.zeros(len(lines), np.int64))
+            return masked_words(lines, np.zeros(len(lines), np.int64))
         # Regular expressions are slow enough to be worth sparing the repeats.
         place_of = {line: place for place, line in enumerate(dict.fromkeys(lines))}
         distinct = list(map(self.mask, place_of))
         marks = ["\n".join([mark[0] for mark in self.marks(line)]) for line in distinct]
-        tag_of = {mark: hash_of(mark) >> 1 for mark in set(marks)}
-        words, copies = distinct_words(distinct, np.array([tag_of[mark] for mark in marks], np.int64))
-        return words, copies[[place_of[line] for line in lines]]
+        tag_of = {mark: hash_of(mark) for mark in set(marks)}
+        words = masked_words(distinct, np.array([tag_of[mark] for mark in marks], np.int64))
+        return words.take(np.array([place_of[line] for line in lines], np.int64))
 
 
 class LogSpace(TokenSpace):
@@ -85,20 +84,22 @@ class LogSpace(TokenSpace):
     def __init__(self, settings: Settings, state: State) -> None:
         super().__init__(settings, state)
         self._patterns = _Patterns(settings.input)
-        self._fixed, self._templates = (np.frombuffer(state[key], "<i8") for key in ("words", "templates"))
+        self._vocabulary = Vocabulary(*(np.frombuffer(state[key], "<i8") for key in ("words", "templates")))
 
     @classmethod
     def settle(cls, settings: Settings, documents: Documents) -> State:
         patterns = _Patterns(settings.input)
         fields, lines = warm_up_strings(settings.input, documents, MESSAGE_FIELDS)
-        words, copies = patterns.words(lines)
-        templates, template_of = find_templates(words, np.empty(0, np.int64))
-        uses, hashes = np.bincount(template_of[copies]), skeletons(templates)
+        words = patterns.words(lines)
+        templates, template_of = find_templates(words, NOTHING_KNOWN.templates)
+        uses, hashes = np.bincount(template_of), skeletons(templates)
         with_blanks = np.unique(template_of[hashes[template_of] != skeletons(words)])
+        # A line that came once does not show which of its words are fixed.
+        repeated = templates.take(np.flatnonzero(uses > 1))
         return {
             "fields": fields,
             "dimensions": 0,
-            "words": _commonest(templates.hashes, uses[templates.owners]),
+            "words": _commonest(repeated.hashes, uses[uses > 1][repeated.owners]),
             "templates": _commonest(hashes[with_blanks], uses[with_blanks]),
         }
 
@@ -134,11 +135,11 @@ class LogSpace(TokenSpace):
         ), copies
 
     def _words(self, values: Values) -> tuple[Words, Ints, Ints]:
-        """As `distinct_words`, with the warm-up's templates applied; and the skeletons of the fixed words."""
-        words, copies = self._patterns.words(values.tolist())
-        unknown = ~among(words.hashes, self._fixed)
-        outlines = skeletons(masked(words, unknown))
-        return masked(words, unknown & among(outlines, self._templates)[words.owners]), copies, outlines
+        """The distinct masked lines, which of them each value is, and their outlines."""
+        words = self._patterns.words(values.tolist())
+        lines, outlines = self._vocabulary.apply(words)
+        _, firsts, copies = np.unique(lines, return_index=True, return_inverse=True)
+        return words.take(firsts), copies, outlines[firsts]
 
     def index(self) -> CenterIndex:
         return _LineIndex(self)
@@ -149,8 +150,14 @@ class LogSpace(TokenSpace):
 
     def alike(self, values: Values) -> Ints:
         words, copies, _ = self._words(values)
-        templates, template_of = find_templates(words, self._templates)
+        templates, template_of = find_templates(words, self._vocabulary.templates)
         return skeletons(merge_values(templates))[template_of[copies]]
+
+    def typical(self, values: Values, weights: Floats, starts: Ints) -> list[Any]:
+        """The first line of the form that weighs most in its run."""
+        runs = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        forms = np.unique(runs * len(values) + self._words(values)[1], return_inverse=True)[1]
+        return self.plain(values[np.lexsort((-np.bincount(forms, weights)[forms], runs))[starts[:-1]]])
 
     def thresholds(self, values: Values) -> tuple[float, float]:
         return _THRESHOLDS[self.metric], _THRESHOLDS[self.metric]
@@ -159,7 +166,7 @@ class LogSpace(TokenSpace):
         return 1e-9  # `alike` has already joined the lines of each template
 
     def describe(self, values: Values, starts: Ints) -> list[dict[str, Any]]:
-        words, copies = self._patterns.words(values.tolist())
+        words, copies, _ = self._words(values)
         hashes, edges = words.hashes.tolist(), words.starts.tolist()
         shown, shared = [], []
         for start, end in pairwise(starts.tolist()):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Flags, Ints
 from stream_canopy.spaces.compiled import kernel
-from stream_canopy.spaces.tokens.hashes import BASIS, code_points, extend, hash_of
+from stream_canopy.spaces.tokens.hashes import BASIS, Lookup, code_points, extend, hash_of, locate
 from stream_canopy.spaces.tokens.rows import spans
 
 MASK = "<*>"
@@ -54,8 +54,8 @@ def _character_flags() -> NDArray[np.uint16]:
     return flags
 
 
-def _special_words() -> NDArray[np.uint64]:
-    """A hash table: row 0 has the hashes and row 1 what each word is."""
+def _special_words() -> tuple[NDArray[np.int32], Ints, Ints]:
+    """A lookup's buckets and hashes, and what each word is."""
     dates = (
         "January February March April May June July August September October November December "
         "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
@@ -67,13 +67,8 @@ def _special_words() -> NDArray[np.uint64]:
     words = {spelling: _DATE for word in dates.split() for spelling in (word, word[:3])}
     words |= dict.fromkeys(units.split(), _UNIT)
     words |= dict.fromkeys(("com", "net", "org", "edu", "gov", "io", "local", "internal"), _DOMAIN)
-    table = np.zeros((2, 1024), np.uint64)
-    for word, meaning in words.items():
-        cell = hash_of(word) % 1024
-        while table[1, cell]:
-            cell = (cell + 1) % 1024
-        table[:, cell] = hash_of(word), meaning
-    return table
+    lookup = Lookup.of(np.array(list(map(hash_of, words))))
+    return lookup.starts, lookup.hashes, np.array(list(words.values()))[lookup.places]
 
 
 _FLAGS, _SPECIAL = _character_flags(), _special_words()
@@ -100,35 +95,24 @@ class Words(NamedTuple):
         return Words(starts, self.hashes[positions], self.states[positions], self.tags[lines])
 
 
-def distinct_words(lines: Sequence[str], tags: Ints) -> tuple[Words, Ints]:
-    """The words of each line that differs from the others once masked, and which of those each line is."""
-    starts, hashes, states, shapes, _ = _split(lines, located=False)
-    _, firsts, copies = np.unique(shapes ^ tags, return_index=True, return_inverse=True)
-    return Words(starts, hashes, states, tags).take(firsts), copies
+def masked_words(lines: Sequence[str], tags: Ints) -> Words:
+    starts, hashes, states, _ = _split(lines, located=False)
+    return Words(starts, hashes, states, tags)
 
 
 def located_words(lines: Sequence[str]) -> list[list[tuple[int, int, int]]]:
     """For each line, the hash, start and end of every word and every value."""
-    starts, hashes, _, _, places = _split(lines, located=True)
-    found = list(zip(hashes[: starts[-1]].tolist(), *places[:, : starts[-1]].tolist(), strict=True))
+    starts, hashes, _, places = _split(lines, located=True)
+    found = list(zip(hashes.tolist(), *places.tolist(), strict=True))
     return [found[start:end] for start, end in pairwise(starts.tolist())]
 
 
-def _split(lines: Sequence[str], located: bool) -> tuple[Ints, Ints, Flags, Ints, Ints]:
+def _split(lines: Sequence[str], located: bool) -> tuple[Ints, Ints, Flags, Ints]:
     codes, edges = code_points(lines)
-    starts, shapes = np.zeros(len(edges), np.int64), np.empty(len(lines), np.int64)
+    starts, places = np.zeros(len(edges), np.int64), np.empty((2, len(codes) * located), np.int64)
     hashes, states = np.empty(len(codes), np.int64), np.empty(len(codes), np.bool_)
-    places = np.empty((2, len(codes) * located), np.int64)
-    _scan(codes, edges, _FLAGS, _SPECIAL, starts, hashes, states, shapes, places)
-    return starts, hashes, states, shapes, places
-
-
-@kernel(inline="always")
-def _meaning(special: NDArray[np.uint64], word: np.uint64) -> np.int64:
-    cell = np.int64(word) & 1023
-    while special[1, cell] and special[0, cell] != word:
-        cell = (cell + 1) & 1023
-    return np.int64(special[1, cell])
+    _scan(codes, edges, _FLAGS, *_SPECIAL, starts, hashes, states, places)
+    return starts, hashes[: starts[-1]], states[: starts[-1]], places[:, : starts[-1]]
 
 
 @kernel
@@ -136,11 +120,12 @@ def _scan(
     codes: NDArray[np.uint32],
     edges: Ints,
     table: NDArray[np.uint16],
-    special: NDArray[np.uint64],
+    buckets: NDArray[np.int32],
+    special: Ints,
+    meanings: Ints,
     starts: Ints,
     hashes: Ints,
     states: Flags,
-    shapes: Ints,
     places: Ints,
 ) -> None:
     """Every line ends in a space, so looking ahead stops there."""
@@ -148,8 +133,12 @@ def _scan(
     def flags(position: int) -> int:
         return table[min(codes[np.uint64(position)], np.uint32(0xFFFF))]
 
+    def meaning_of(word: np.uint64) -> int:
+        found = locate(buckets, special, np.int64(word))
+        return meanings[found] if found >= 0 else _PLAIN
+
     located, count = places.shape[1] > 0, 0
-    for line in range(len(shapes)):
+    for line in range(len(edges) - 1):
         at, first, after_value = edges[line], count, False
         while at < edges[line + 1]:
             start, seen = at, flags(at)
@@ -173,7 +162,7 @@ def _scan(
                     value = True
                 elif dots and not seen & _UPPER:
                     port = colon and flags(at + 1) & _DIGIT > 0
-                    value = dots > 1 or port or _meaning(special, ending) == _DOMAIN
+                    value = dots > 1 or port or meaning_of(ending) == _DOMAIN
                 elif not seen & _NOT_HEX and length >= 8:
                     value = True
                 elif not seen & _NOT_HEX and (length == 2 or length == 4):
@@ -182,7 +171,7 @@ def _scan(
                     if colon and (codes[at + 1] == _COLON or not flags(at + 1) & _NOT_HEX):
                         value |= codes[at + 1] == _COLON or not flags(at + 2) & _NOT_HEX
                 if not value and not path:
-                    meaning = _meaning(special, word)
+                    meaning = meaning_of(word) if after_value or seen & _UPPER else _PLAIN
                     if meaning == _UNIT and after_value:
                         continue
                     value = meaning == _DATE
@@ -218,10 +207,7 @@ def _scan(
             count += 1
         if count - first > HEAD + TAIL + 1:
             count = _drop_middle(hashes, states, places, first + HEAD, count - TAIL)
-        shape = BASIS
-        for position in range(first, count):
-            shape = extend(shape ^ shape >> np.uint64(32), hashes[position])
-        starts[line + 1], shapes[line] = count, shape
+        starts[line + 1] = count
 
 
 @kernel

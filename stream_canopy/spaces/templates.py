@@ -5,10 +5,12 @@ its blanks. Skeletons are compared by a hash that is a sum over the words, so th
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Flags, Floats, Ints
+from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.masks import VALUE, Words
-from stream_canopy.spaces.tokens.hashes import among, mix
+from stream_canopy.spaces.tokens.hashes import Lookup, locate, mix, scramble
 
 # A blank takes this many different words, and more if it has fewer than `_CONTEXT` fixed words to itself.
 _FEWEST_FILLERS, _CONTEXT = 4, 3
@@ -19,15 +21,36 @@ _BESIDE_A_VALUE = 4
 # A line's words are tried as blanks together if its others are in this many times as many lines.
 _RARER = 3
 _ROUNDS = 8
+_PLACE_SHIFT = 52
+
+
+class Vocabulary:
+    """What a warm-up showed: the words that are fixed in a template, and the templates with blanks."""
+
+    def __init__(self, words: Ints, templates: Ints) -> None:
+        self.templates = templates
+        self._lookups = (*Lookup.of(words)[:2], *Lookup.of(templates)[:2])
+
+    def apply(self, words: Words) -> tuple[Ints, Ints]:
+        """Masks, in place, what fills the blanks of known templates.
+
+        Gives the hash of each line, and of its *outline*: the skeleton that has only the known words.
+        """
+        lines, outlines = np.empty((2, len(words.tags)), np.int64)
+        _apply(*self._lookups, words.starts, words.hashes, _frames(words), lines, outlines)
+        return lines, outlines
+
+
+NOTHING_KNOWN = Vocabulary(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
 def skeletons(words: Words) -> Ints:
     """The hash of each line as it stands."""
-    return _frames(words) + np.add.reduceat(_terms(words, words.hashes), words.starts[:-1])
+    return NOTHING_KNOWN.apply(words)[0]
 
 
 def masked(words: Words, blanks: Flags) -> Words:
-    return words._replace(hashes=np.where(blanks, VALUE, words.hashes), states=words.states & ~blanks)
+    return words._replace(hashes=np.where(blanks, VALUE, words.hashes))
 
 
 def merge_values(words: Words) -> Words:
@@ -39,7 +62,7 @@ def merge_values(words: Words) -> Words:
 
 
 def find_templates(words: Words, known: Ints) -> tuple[Words, Ints]:
-    """The lines' templates, and which each line has. `known` skeletons, ascending, need no evidence."""
+    """The lines' templates, and which each line has. `known` skeletons need no evidence."""
     copies = np.arange(len(words.tags))
     for rounds_left in range(_ROUNDS, -1, -1):
         _, firsts, inverse = np.unique(skeletons(words), return_index=True, return_inverse=True)
@@ -59,7 +82,38 @@ def _frames(words: Words) -> Ints:
 
 def _terms(words: Words, hashes: Ints) -> Ints:
     places = np.arange(words.starts[-1]) - np.repeat(words.starts[:-1], words.lengths)
-    return mix(hashes + mix(places))
+    return mix(hashes ^ places << _PLACE_SHIFT)
+
+
+_scramble = kernel(inline="always")(scramble)
+
+
+@kernel
+def _apply(
+    word_buckets: NDArray[np.int32],
+    known_words: Ints,
+    template_buckets: NDArray[np.int32],
+    templates: Ints,
+    starts: Ints,
+    hashes: Ints,
+    frames: Ints,
+    lines: Ints,
+    outlines: Ints,
+) -> None:
+    for line in range(len(lines)):
+        whole = outline = np.uint64(frames[line])
+        for at in range(starts[line], starts[line + 1]):
+            place = at - starts[line] << _PLACE_SHIFT
+            term = _scramble(np.uint64(hashes[at] ^ place))
+            whole += term
+            known = locate(word_buckets, known_words, hashes[at]) >= 0
+            outline += term if known else _scramble(np.uint64(VALUE ^ place))
+        if whole != outline and locate(template_buckets, templates, np.int64(outline)) >= 0:
+            whole = outline
+            for at in range(starts[line], starts[line + 1]):
+                if locate(word_buckets, known_words, hashes[at]) < 0:
+                    hashes[at] = VALUE
+        lines[line], outlines[line] = whole, outline
 
 
 def _blanks(words: Words, known: Ints) -> tuple[Flags, Ints]:
@@ -72,7 +126,8 @@ def _blanks(words: Words, known: Ints) -> tuple[Flags, Ints]:
 
     # Each word alone.
     alone = lines[owners] + changes
-    blank = np.unique(alone + _terms(words, np.ones(len(terms), np.int64)), return_inverse=True)[1]
+    places = _terms(words, np.ones(len(terms), np.int64))
+    blank = np.unique(alone + places, return_inverse=True)[1]
     boost = np.where(np.bincount(blank, ~fixed) > 0, _BESIDE_A_VALUE, 1)
     support = (np.bincount(blank, worth) * boost)[blank] / _needed(np.ones(len(terms)), sizes - 1) * fixed
 
@@ -88,17 +143,17 @@ def _blanks(words: Words, known: Ints) -> tuple[Flags, Ints]:
     found = _filled(
         together[firsts[owners[tried]] + cuts[tried] - 1],
         changes[order[tried]],
-        _terms(words, np.ones(len(terms), np.int64))[order[tried]],
+        places[order[tried]],
         worth[order[tried]] / _needed(cuts[tried], sizes[tried] - cuts[tried]),
     )
 
     known = np.unique(np.concatenate([known, alone[support >= 1], found]))
     # A line takes the best template that one word leads to; else the one that masks the fewest.
-    support = (1 + support) * (among(alone, known) & fixed)
+    support = (1 + support) * (np.isin(alone, known) & fixed)
     best = np.lexsort((-support, owners))[firsts]
     blanks = np.zeros(len(terms), np.bool_)
     blanks[best] = support[best] > 0
-    fewest = _least_rank(among(together, known) & (rank < sizes), rank, firsts) * ~blanks[best]
+    fewest = _least_rank(np.isin(together, known) & (rank < sizes), rank, firsts) * ~blanks[best]
     blanks[order[rank <= fewest[owners]]] = True
     return blanks, known
 

@@ -19,7 +19,7 @@ _NEAREST = 0.6
 _OVER_UNRELATED, _OF_NEIGHBOURS = 2.0, 0.04
 _PROBES, _COMPARED = 128, 2048
 # Among about this many texts or fewer, the nearest may be near by chance, so the levels lean to the usual.
-_FEW = 20
+_FEW = 6
 
 
 class TextSpace(TokenSpace):

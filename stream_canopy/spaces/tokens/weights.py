@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.tokens.hashes import Lookup
 from stream_canopy.spaces.tokens.rows import Rows
 
 MOST_TOKENS = 65_536
@@ -39,11 +40,10 @@ def learn_idf(counts: Rows, idf: Callable[[Ints, int], Floats] = smooth_idf) -> 
 
 class TfIdf:
     def __init__(self, state: dict[str, Any]) -> None:
-        self._tokens = np.append(np.frombuffer(state["tokens"], "<i8"), 0)
+        self._tokens = Lookup.of(np.frombuffer(state["tokens"], "<i8"))
         self._weights = np.frombuffer(state["weights"], "<f4").astype(np.float64)
 
     def weigh(self, counts: Rows) -> Rows:
         """The square root of each count, times the token's inverse document frequency."""
-        places = np.searchsorted(self._tokens[:-1], counts.tokens)
-        places[self._tokens[places] != counts.tokens] = -1
+        places = self._tokens.find(counts.tokens)
         return Rows.of(counts.starts, counts.tokens, np.sqrt(counts.weights) * self._weights[places])
