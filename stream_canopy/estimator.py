@@ -310,7 +310,7 @@ class _Learner(LocalModel):
 
     def take(self, pieces: Iterable[Values]) -> None:
         for values in pieces:
-            ids: Any = range(self._rows, self._rows + len(values))
+            ids: Any = np.arange(self._rows, self._rows + len(values))
             try:
                 self.learn(Batch(ids, values, np.zeros(len(values))))
             except Full:

@@ -2,7 +2,7 @@
 
 A batch goes in chunks. Each is searched against the centers there are. The rows that none covers are
 *hopefuls*: they go into a scratch index, the chunk is searched against that too, and one pass in row order
-then settles which of them found canopies.
+then settles which of them found canopies. An index that has a `survey` method does the middle step itself.
 """
 
 from typing import NamedTuple
@@ -43,22 +43,24 @@ def assign(space: Space, index: CenterIndex, values: Values, t1: float, t2: floa
 
 
 def _assign_chunk(space: Space, index: CenterIndex, values: Values, t1: float, t2: float) -> Assigned:
-    old = index.search(values, t1)
+    old, meet = index.survey(values, t1) if hasattr(index, "survey") else (index.search(values, t1), None)
     nearest = np.empty(len(values))
     _fill_nearest(old.starts, old.distances, nearest)
     hopefuls = (~(nearest < t2)).nonzero()[0]
     if not len(hopefuls):
         return Assigned(old, hopefuls, nearest)
-    if _crowded(space, values, hopefuls, t1):
-        hopefuls = hopefuls[_founders(space, values[hopefuls], t2)]
 
-    # Rows up to the first hopeful can meet none.
-    later = values[hopefuls[0] + 1 :]
-    new = Neighbours(np.zeros(1, np.int64), old.slots[:0], old.distances[:0])
-    if len(later):
+    # Each row after the first hopeful, against the hopefuls.
+    if hopefuls[0] == len(values) - 1:
+        new = Neighbours(np.zeros(1, np.int64), old.slots[:0], old.distances[:0])
+    elif meet:
+        new = meet(hopefuls, t2)
+    else:
+        if _crowded(space, values, hopefuls, t1):
+            hopefuls = hopefuls[_founders(space, values[hopefuls], t2)]
         scratch = space.index()
         scratch.add(values[hopefuls])
-        new = scratch.search(later, t1)
+        new = scratch.search(values[hopefuls[0] + 1 :], t1)
 
     room = len(old.slots) + len(new.slots) + len(hopefuls)
     starts, slots, distances = np.zeros(len(values) + 1, np.int64), np.empty(room, np.int64), np.empty(room)

@@ -8,6 +8,31 @@ from tests.dense.spaces import rows_of, space_for
 from tests.reference import canopy_rule
 
 
+class Plain:
+    """A space whose index has only what the protocol asks for. It counts the pairs that searches give."""
+
+    def __init__(self, dimensions, metric="euclidean"):
+        self.space, self.pairs = space_for(dimensions, metric), 0
+        self.cheap = self.space.cheap
+
+    def index(self):
+        return PlainIndex(self)
+
+
+class PlainIndex:
+    def __init__(self, owner):
+        self.owner, self.inner = owner, owner.space.index()
+        self.add, self.values = self.inner.add, self.inner.values
+
+    def __len__(self):
+        return len(self.inner)
+
+    def search(self, values, radius):
+        found = self.inner.search(values, radius)
+        self.owner.pairs += len(found.slots)
+        return found
+
+
 def run(values, t1, t2, metric="euclidean", batch=None, space=None):
     values = np.array(values, np.float64)
     space = space or space_for(values.shape[1], metric)
@@ -29,19 +54,21 @@ def run(values, t1, t2, metric="euclidean", batch=None, space=None):
     st.sampled_from([1, 7, 100, 400]),
     st.sampled_from([1.0, 0.1]),
     st.sampled_from([(1, 1), (2, 1), (3, 2), (5, 3), (8, 5)]),
+    st.sampled_from([space_for, Plain]),
 )
-def test_a_grid_full_of_ties_follows_the_reference(seed, dimensions, metric, batch, step, thresholds):
+def test_a_grid_full_of_ties_follows_the_reference(seed, dimensions, metric, batch, step, thresholds, make):
     values = np.random.default_rng(seed).integers(1, 3 + 16 // dimensions, (400, dimensions)) * step
     t1, t2 = (threshold * (0.025 if metric == "cosine" else step) for threshold in thresholds)
-    assert run(values, t1, t2, metric, batch) == canopy_rule(values, t1, t2, metric)
+    assert run(values, t1, t2, metric, batch, make(dimensions, metric)) == canopy_rule(values, t1, t2, metric)
 
 
 @pytest.mark.parametrize("burst", [1, 3, 40, 900])
-def test_a_batch_of_many_chunks_follows_the_reference(burst):
+@pytest.mark.parametrize("make", [space_for, Plain])
+def test_a_batch_of_many_chunks_follows_the_reference(burst, make):
     random = np.random.default_rng(burst)
     values = np.repeat(random.uniform(0, 60, (4500 // burst, 2)), burst, axis=0)
     values += random.normal(0, 0.5, values.shape)
-    assert run(values, 2.0, 1.2) == canopy_rule(values, 2.0, 1.2)
+    assert run(values, 2.0, 1.2, space=make(2)) == canopy_rule(values, 2.0, 1.2)
 
 
 @pytest.mark.parametrize("batch", [1, None])
@@ -71,17 +98,12 @@ def test_an_empty_batch_assigns_nothing():
     assert (assigned.joined.starts.tolist(), len(assigned.founders), len(assigned.distance)) == ([0], 0, 0)
 
 
-def test_a_burst_of_one_new_record_does_not_pair_up_with_itself(monkeypatch):
-    space = space_for(2)
-    kind, pairs = type(space.index()), []
-    search = kind.search
+def test_a_wide_t1_puts_every_row_in_every_earlier_canopy():
+    assert run(np.arange(300)[:, None], 1000, 1)[1] == [list(range(row, -1, -1)) for row in range(300)]
 
-    def counting(index, values, radius):
-        found = search(index, values, radius)
-        pairs.append(len(found.slots))
-        return found
 
-    monkeypatch.setattr(kind, "search", counting)
+def test_a_burst_of_one_new_record_does_not_pair_up_with_itself():
+    space = Plain(2)
     values = np.concatenate([np.arange(200.0).reshape(100, 2) * 10, np.full((20_000, 2), -50.0)])
     assert len(run(values, 2, 1, space=space)[0]) == 101
-    assert sum(pairs) < 3 * len(values)
+    assert space.pairs < 3 * len(values)

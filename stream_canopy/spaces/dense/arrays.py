@@ -12,20 +12,20 @@ def round_up(count: int, step: int) -> int:
 
 
 def with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
-    """The array, or a copy with at least that many rows. New rows are zero, and take no memory until used."""
+    """The array, or a copy with at least that many rows. The new ones are unset, and free until used."""
     if rows <= len(array):
         return array
-    grown = aligned_zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    grown = aligned_empty((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """Zeros that start on a cache line, so that a vector load never straddles two."""
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
+    """An array that starts on a cache line, so that a vector load never straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size < 16_384:
-        return np.zeros(shape, dtype)  # too small to repay the trouble
-    raw = np.zeros(size + 64, np.uint8)
+        return np.empty(shape, dtype)  # too small to repay the trouble
+    raw = np.empty(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)
 

@@ -35,7 +35,7 @@ def more_axes(axes: int, dimensions: int) -> int:
 def better_sieve(
     current: Sieve, centers: Floats, points: Floats, radius: float, axes: int
 ) -> tuple[Sieve, float]:
-    """The best sieve with up to that many axes, which may be the current one, and its work for each record."""
+    """The best sieve with up to that many axes, perhaps the current one, and its work for a record."""
     size, dimensions = centers.shape
     metric, trial = current.lens.metric, spaced(points[::2], _TRIAL_ROWS).copy()
     plain = Lens.plain(metric, centers, radius)
@@ -95,5 +95,5 @@ def _passing(lens: Lens, centers: Floats, trial: Floats, radius: float) -> dict[
 
 
 def _work(sieve: Sieve, trial: Floats, radius: float) -> float:
-    starts, slots, sieving = sieve.candidates(trial, radius)
+    starts, slots, sieving = sieve.candidates(*sieve.lens.sketch(trial, radius))
     return search_work(sieve.lens, len(starts) - 1, sieving, len(slots)) / (len(starts) - 1)

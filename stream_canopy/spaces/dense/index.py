@@ -1,17 +1,18 @@
 """The centers of one group. A sieve proposes candidates, and float64 distances decide."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
-from stream_canopy.spaces.dense import choice, exact, threads
+from stream_canopy.spaces.dense import choice, exact, founders, threads
 from stream_canopy.spaces.dense.arrays import with_room
 from stream_canopy.spaces.dense.geometry import Geometry
-from stream_canopy.spaces.dense.lens import Lens
+from stream_canopy.spaces.dense.lens import Lens, Sketches
 from stream_canopy.spaces.dense.sieve import Sieve
 from stream_canopy.spaces.neighbours import stack
 
@@ -23,9 +24,15 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass
 class Hint:
-    """The lens last chosen in a space. Small and short-lived indexes start from it."""
+    """The lens last chosen in a space. New indexes, such as those of other groups, start from it."""
 
     lens: Lens | None = None
+
+
+class _Sketched(NamedTuple):
+    lens: Lens
+    sketches: Sketches
+    reach: Floats
 
 
 class DenseIndex:
@@ -40,7 +47,7 @@ class DenseIndex:
         self._work = 0.0  # for each record, lately
         self._usual_work = 0.0  # the least that has been since the sieve was chosen
         self._spent = 0.0  # since then
-        self._patience = 2.0
+        self._patience = 1.0
         self._axes = 0
 
     def __len__(self) -> int:
@@ -63,7 +70,7 @@ class DenseIndex:
         with self._lock:
             start, end = self._size, self._size + len(values)
             self._removed, self._values = with_room(self._removed, end), with_room(self._values, end)
-            self._values[start:end] = values
+            self._removed[start:end], self._values[start:end] = False, values
             if self._geometry.keeps_values:
                 self._points = self._values
             else:
@@ -78,7 +85,27 @@ class DenseIndex:
         return self._values[slots]
 
     def search(self, values: Values, radius: float) -> Neighbours:
-        points, radius = self._geometry.points(values), float(radius)
+        return self._search(self._geometry.points(values), float(radius), None)
+
+    def survey(self, values: Values, t1: float) -> tuple[Neighbours, Callable[[Ints, float], Neighbours]]:
+        """For the rule: `search`, and a way to go on to `founders.meet` with the same sketches."""
+        points, t1 = self._geometry.points(values), float(t1)
+        sketched: list[_Sketched] = []
+
+        def meet(hopefuls: Ints, t2: float) -> Neighbours:
+            if sketched and all(part.lens is sketched[0].lens for part in sketched):
+                lens, sketches, reach = sketched[0]
+                if len(sketched) > 1:
+                    sketches = np.concatenate([part.sketches for part in sketched])
+                    reach = np.concatenate([part.reach for part in sketched])
+            else:
+                lens = self._hint.lens or Lens.plain(self._geometry.metric, points, t1)
+                sketches, reach = lens.sketch(points, t1)
+            return founders.meet(lens, points, sketches, reach, hopefuls, t1, float(t2))
+
+        return self._search(points, t1, sketched), meet
+
+    def _search(self, points: Floats, radius: float, sketched: list[_Sketched] | None) -> Neighbours:
         with self._lock:
             pairs = len(points) * self._size
             if pairs * exact.distance_work(self._geometry.width) < _NOT_WORTH_A_SIEVE:
@@ -88,15 +115,20 @@ class DenseIndex:
             while len(points):
                 sieve = self._tended_sieve(points, radius)
                 pieces = self._next_pieces(points)
-                found, works = zip(*threads.each(partial(self._sift, sieve, radius), pieces), strict=True)
-                rows = sum(map(len, pieces))
-                self._count(rows, sum(works))
-                parts += found
-                points = points[rows:]
+                for found, seen, work in threads.each(partial(self._sift, sieve, radius), pieces):
+                    parts += found
+                    if sketched is not None:
+                        sketched.append(seen)
+                    self._count(len(seen.reach), work)
+                    points = points[len(seen.reach) :]
             return stack(parts)
 
     def _tended_sieve(self, points: Floats, radius: float) -> Sieve:
-        """The sieve, up to date. It is chosen afresh when searches have got dearer, and have cost more than that."""
+        """The sieve, up to date.
+
+        It is chosen afresh when a better one is likely, but only once searches have cost as much as choosing
+        does, so that choosing never takes most of the time.
+        """
         centers = self._points[: self._size]
         if self._sieve is None:
             self._sieve = choice.first_sieve(self._geometry.metric, centers, radius, self._hint.lens)
@@ -124,15 +156,16 @@ class DenseIndex:
         rows = min(_ROWS_AT_ONCE, -(-len(points) // count))
         return [points[start : start + rows] for start in range(0, min(len(points), count * rows), rows)]
 
-    def _sift(self, sieve: Sieve, radius: float, points: Floats) -> tuple[Neighbours, float]:
-        parts, work = [], 0.0
-        while len(points):
-            starts, slots, sieving = sieve.candidates(points, radius)
+    def _sift(self, sieve: Sieve, radius: float, points: Floats) -> tuple[list[Neighbours], _Sketched, float]:
+        sketches, reach = sieve.lens.sketch(points, radius)
+        parts, work, done = [], 0.0, 0
+        while done < len(points):
+            starts, slots, sieving = sieve.candidates(sketches[done:], reach[done:])
             rows = len(starts) - 1
             work += choice.search_work(sieve.lens, rows, sieving, len(slots))
-            parts.append(self._confirm(points[:rows], starts, slots, radius))
-            points = points[rows:]
-        return stack(parts), work
+            parts.append(self._confirm(points[done : done + rows], starts, slots, radius))
+            done += rows
+        return parts, _Sketched(sieve.lens, sketches, reach), work
 
     def _confirm(self, points: Floats, starts: Ints, slots: Ints, radius: float) -> Neighbours:
         distances = np.empty(len(slots))

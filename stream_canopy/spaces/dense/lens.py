@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Floats
 from stream_canopy.spaces.compiled import kernel
-from stream_canopy.spaces.dense.arrays import aligned_zeros, median, round_up, spaced
+from stream_canopy.spaces.dense.arrays import aligned_empty, median, round_up, spaced
 from stream_canopy.spaces.dense.exact import COSINE, MANHATTAN
 from stream_canopy.spaces.dense.geometry import unit_rows
 from stream_canopy.spaces.dense.lanes import LANES, load, multiply_add, spread, store
@@ -64,7 +64,7 @@ class Lens:
             basis = span @ np.linalg.eigh((rows.T @ rows).astype(np.float64))[1]
         padded = np.zeros((self.width, round_up(width, LANES)))
         padded[:, :width] = basis[:, ::-1]
-        axes = aligned_zeros((padded.shape[1] // LANES, self.width, LANES), np.float32)
+        axes = aligned_empty((padded.shape[1] // LANES, self.width, LANES), np.float32)
         axes[:] = padded.reshape(self.width, -1, LANES).transpose(1, 0, 2)
         return replace(self, width=width, axes=axes)
 

@@ -1,7 +1,7 @@
 """Compares every record with every center in 16-bit integers, for data that boxes cannot separate.
 
-Sketches are pulled into a ball, which stretches no distance, and rounded to a grid, which moves each by at most
-half the diagonal of a cell. The rest is integer arithmetic that cannot overflow, so it is exact.
+Sketches are pulled into a ball, which stretches no distance, and rounded to a grid, which moves each by at
+most half the diagonal of a cell. The rest is integer arithmetic that cannot overflow, so it is exact.
 """
 
 import math
@@ -34,9 +34,9 @@ class Scan:
         self.lens, self.size = lens, 0
         sample = lens.sketch(spaced(centers, 9))[0][:, : lens.width]
         self._middle = median(sample).astype(np.float64)
-        # The ball holds several times the usual center, and many radii, which are about the lens's unit.
+        # The ball holds several times the usual center, and several radii, which are about the lens's unit.
         extent = math.sqrt(median(np.square(sample - self._middle).sum(axis=1)))
-        self._scale = _BALL / max(8 * extent, 32.0)
+        self._scale = _BALL / max(8 * extent, 8.0)
         self._pairs = round_up(lens.width, 2) // 2
         # A block has a center in each lane, and two of its coordinates in each word.
         self._blocks = np.empty((0, self._pairs, LANES), np.int32)
@@ -52,23 +52,25 @@ class Scan:
             end = min(start + _ADDED_AT_ONCE, len(centers))
             _shelve(words, halves, start, end, self._blocks, self._bias)
         self.size = len(centers)
-        self._bias[self.size : round_up(self.size, LANES)] = _NEVER
+        if used := self.size % LANES:
+            self._blocks[self.size // LANES, :, used:] = 0
+            self._bias[self.size : self.size - used + LANES] = _NEVER
 
-    def candidates(self, points: Floats, radius: float) -> Candidates:
-        points = points[: max(16, _MOST_PAIRS // self.size)]
-        words, needed = self._on_grid(*self.lens.sketch(points, radius), 1.0)
+    def candidates(self, sketches: Sketches, reach: Floats) -> Candidates:
+        rows = min(len(reach), max(16, _MOST_PAIRS // self.size))
+        words, needed = self._on_grid(sketches[:rows], reach[:rows], 1.0)
         blocks = round_up(self.size, LANES) // LANES
         hits = np.zeros((len(words), round_up(blocks, 4)), np.uint16)
         _compare(words, needed, self._blocks[:blocks], self._bias, hits)
-        marks = hits[: len(points)].view(np.int64)
-        starts = np.zeros(len(points) + 1, np.int64)
+        marks = hits[:rows].view(np.int64)
+        starts = np.zeros(rows + 1, np.int64)
         _count(marks, starts)
         slots = np.empty(starts[-1], np.int64)
         _list(marks, slots)
-        return Candidates(starts, slots, len(points) * scan_work(self.size, self.lens.width))
+        return Candidates(starts, slots, rows * scan_work(self.size, self.lens.width))
 
     def _on_grid(self, sketches: Sketches, reach: Floats, share: float) -> tuple[Words, Words]:
-        """Grid points, in whole fours, and half of each one's squared length less `share` of its squared reach."""
+        """Grid points, in whole fours, and for each (length² - share * reach²) / 2."""
         grid = np.zeros((round_up(len(sketches), 4), 2 * self._pairs), np.int16)
         halves = np.zeros(len(grid), np.int32)
         _round(sketches, reach, share, self._middle, self._scale, grid, halves)

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from stream_canopy.spaces.base import Floats, Ints
-from stream_canopy.spaces.dense.lens import Lens
+from stream_canopy.spaces.dense.lens import Lens, Sketches
 
 
 class Candidates(NamedTuple):
@@ -21,5 +21,5 @@ class Sieve(Protocol):
     def follow(self, centers: Floats, rows: int) -> None:
         """Takes in the centers past `size`, and gets ready for a search of that many rows."""
 
-    def candidates(self, points: Floats, radius: float) -> Candidates:
-        """Answers for at least one point, and stops where memory demands. Threads may call it together."""
+    def candidates(self, sketches: Sketches, reach: Floats) -> Candidates:
+        """Answers for at least one record, and stops where memory demands. Threads may call it together."""

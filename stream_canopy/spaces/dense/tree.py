@@ -1,15 +1,17 @@
 """Nested boxes around the centers' sketches, sixteen to a node, for data with few effective dimensions.
 
-The tree has no pointers: centers lie in one sequence, each 16 make a leaf, each 16 leaves a node, and so on. A
-box holds whatever is under it, so any order gives right answers and a new center is simply appended. Order only
-decides speed: stretches of the sequence, *runs*, are sorted as a k-d tree would, and merged as they grow.
+The tree has no pointers: centers lie in one sequence, each 16 make a leaf, each 16 leaves a node, and so on.
+A box holds whatever is under it, so any order gives right answers and a new center is simply appended. Order
+only decides speed: stretches of the sequence, *runs*, are sorted as a k-d tree would, and merged in time.
 """
+
+from typing import Any
 
 import numpy as np
 
 from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.compiled import kernel
-from stream_canopy.spaces.dense.arrays import aligned_zeros, round_up, with_room
+from stream_canopy.spaces.dense.arrays import aligned_empty, round_up, with_room
 from stream_canopy.spaces.dense.lanes import (
     LANES,
     at_most,
@@ -72,14 +74,12 @@ class Tree:
         _place(sketches, order, start, self._leaves, self._nodes, self._firsts)
         self.size = size
 
-    def candidates(self, points: Floats, radius: float) -> Candidates:
-        sketches, reach = self.lens.sketch(points, radius)
-        limits = np.minimum(reach, 1e19) if self.lens.sums_gaps else np.minimum(reach, 1e19) ** 2
-        starts = np.zeros(len(points) + 1, np.int64)
-        slots = np.empty(self.size + 64 * len(points), np.int64)
+    def candidates(self, sketches: Sketches, reach: Floats) -> Candidates:
+        starts = np.zeros(len(reach) + 1, np.int64)
+        slots = np.empty(self.size + 64 * len(reach), np.int64)
         frontier = np.empty((3, self.size // LANES + 1), np.int64)
         tree = self._leaves, self._nodes, self._firsts, self._slots[: self.size]
-        rows, lists = _descend(sketches, limits, self.lens.sums_gaps, *tree, frontier, starts, slots)
+        rows, lists = _descend(sketches, reach, self.lens.sums_gaps, *tree, frontier, starts, slots)
         return Candidates(starts[: rows + 1], slots[: starts[rows]], tree_work(lists, self.lens.width))
 
     def _sketches(self, start: int, end: int) -> Sketches:
@@ -89,12 +89,16 @@ class Tree:
     def _make_room(self, size: int) -> None:
         if size <= len(self._slots):
             return
+        # Unused lanes are read too, and stray bits there could be denormal numbers, which are slow.
+        used = len(self._leaves)
         self._leaves = with_room(self._leaves, round_up(size, LANES) // LANES)
+        self._leaves[used:] = 0
         self._slots = np.resize(self._slots, len(self._leaves) * LANES)
         counts = -(-len(self._leaves) // LANES ** np.arange(1, _LEVELS + 1))
         old_levels = np.split(self._nodes, self._firsts[1:-1])
         self._firsts = np.append(0, np.cumsum(counts))
-        self._nodes = aligned_zeros((int(counts.sum()), *self._nodes.shape[1:]), np.float32)
+        self._nodes = aligned_empty((int(counts.sum()), *self._nodes.shape[1:]), np.float32)
+        self._nodes[:] = 0
         for first, level in zip(self._firsts, old_levels, strict=False):
             self._nodes[first : first + len(level)] = level
 
@@ -177,10 +181,22 @@ def _place(
         start, end = start // LANES, (end - 1) // LANES + 1
 
 
+@kernel(forceinline=True)
+def leaf_sums(leaves: Sketches, leaf: int, sketches: Sketches, row: int, sums_gaps: bool) -> Any:
+    """In each lane, the sum of a center's gaps from the row, or of their squares."""
+    width = leaves.shape[1]
+    evens = odds = spread(np.float32(0))
+    # Two sums, so that neither waits for the other.
+    for at in range(width):
+        gaps = load(leaves, (leaf * width + at) * LANES) - spread(sketches[row, at])
+        evens, odds = odds, (evens + magnitude(gaps) if sums_gaps else multiply_add(gaps, gaps, evens))
+    return evens + odds
+
+
 @kernel
 def _descend(
     sketches: Sketches,
-    limits: Floats,
+    reach: Floats,
     sums_gaps: bool,
     leaves: Sketches,
     nodes: Sketches,
@@ -199,7 +215,7 @@ def _descend(
     for row in range(len(sketches)):
         if end + len(slot_at) > len(slots):
             return row, lists
-        limit = spread(np.float32(limits[row]))
+        limit = spread(np.float32(reach[row] if sums_gaps else reach[row] ** 2))
         frontier[0, 0], count = 0, 1
         # A level at a time, and all its sums before any branch on them, so that memory reads overlap.
         for level in range(top, -1, -1):
@@ -214,9 +230,7 @@ def _descend(
                         )
                         sums = sums + gaps if sums_gaps else multiply_add(gaps, gaps, sums)
                 else:
-                    for at in range(width):
-                        gaps = load(leaves, (which * width + at) * LANES) - spread(sketches[row, at])
-                        sums = sums + magnitude(gaps) if sums_gaps else multiply_add(gaps, gaps, sums)
+                    sums = leaf_sums(leaves, which, sketches, row, sums_gaps)
                 filled = min(LANES, (last >> 4 * level) + 1 - which * LANES)
                 frontier[1, entry], frontier[2, entry] = which, at_most(sums, limit) & ((1 << filled) - 1)
             lists += 2 * count if level else count

@@ -1,0 +1,69 @@
+"""Finds, in one pass over a chunk, the rows' neighbours among the canopies that the chunk itself founds."""
+
+import numpy as np
+
+from stream_canopy.spaces.base import Floats, Ints, Neighbours
+from stream_canopy.spaces.compiled import kernel
+from stream_canopy.spaces.dense.exact import distance
+from stream_canopy.spaces.dense.lanes import LANES, at_most, lowest_bit, spread
+from stream_canopy.spaces.dense.lens import Lens, Sketches
+from stream_canopy.spaces.dense.tree import leaf_sums
+from stream_canopy.spaces.neighbours import sort_rows
+
+
+def meet(
+    lens: Lens, points: Floats, sketches: Sketches, reach: Floats, hopefuls: Ints, t1: float, t2: float
+) -> Neighbours:
+    """For each row after the first hopeful, the earlier founders within t1, as positions in `hopefuls`."""
+    leaves = np.zeros((len(hopefuls) // LANES + 1, lens.width, LANES), np.float32)
+    founding, starts = np.empty(len(hopefuls), np.int64), np.zeros(len(points) - hopefuls[0], np.int64)
+    chunk, room = (points, sketches, reach, hopefuls), 8 * len(points)
+    while True:
+        slots, distances = np.empty(room, np.int64), np.empty(room)
+        if _meet(lens.metric, lens.sums_gaps, *chunk, t1, t2, leaves, founding, starts, slots, distances):
+            return Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]])
+        room *= 8
+
+
+@kernel
+def _meet(
+    metric: int,
+    sums_gaps: bool,
+    points: Floats,
+    sketches: Sketches,
+    reach: Floats,
+    hopefuls: Ints,
+    t1: float,
+    t2: float,
+    leaves: Sketches,
+    founding: Ints,
+    starts: Ints,
+    slots: Ints,
+    distances: Floats,
+) -> bool:
+    """Returns False if `slots` is too short."""
+    hopeful = founded = end = longest = 0
+    for row in range(hopefuls[0], len(points)):
+        if end + founded > len(slots):
+            return False
+        limit, first, covered = spread(np.float32(reach[row] if sums_gaps else reach[row] ** 2)), end, False
+        for leaf in range((founded + LANES - 1) // LANES):
+            bits = at_most(leaf_sums(leaves, leaf, sketches, row, sums_gaps), limit)
+            bits &= (1 << min(LANES, founded - leaf * LANES)) - 1
+            while bits:
+                founder = founding[leaf * LANES + lowest_bit(bits)]
+                apart = distance(metric, points, row, points, hopefuls[founder])
+                slots[end], distances[end] = founder, apart
+                end += apart < t1
+                covered |= apart < t2
+                bits &= bits - 1
+        starts[row - hopefuls[0]], longest = end, max(longest, end - first)
+        if hopeful < len(hopefuls) and hopefuls[hopeful] == row:
+            if not covered:
+                for at in range(leaves.shape[1]):
+                    leaves[founded // LANES, at, founded % LANES] = sketches[row, at]
+                founding[founded] = hopeful
+                founded += 1
+            hopeful += 1
+    sort_rows(starts, slots, distances, longest)
+    return True
