@@ -13,6 +13,7 @@ from stream_canopy.refine.restriction import Lists
 from stream_canopy.spaces.base import Ints, Neighbours, Values
 
 ROUNDS = 6  # of adding one exemplar for each cluster of a canopy, before adding every mislabelled record
+MOST_TRIED = 256  # a canopy that needs more exemplars than this keeps all its records, untested
 
 
 class Exemplars(msgspec.Struct, tag="exemplars"):
@@ -127,6 +128,7 @@ def _condense(meter: Meter, homes: Ints, labels: Ints, slots: int) -> Ints:
     while len(wrong):
         added = wrong[np.unique(cells[wrong], return_index=True)[1]] if rounds < ROUNDS else wrong
         chosen[added], rounds = True, rounds + 1
+        chosen |= np.bincount(homes[chosen], minlength=slots)[homes] > MOST_TRIED
         held = Lists.of(homes[chosen], np.flatnonzero(chosen), slots)
         unsettled = (np.bincount(homes[added], minlength=slots) > 0) & (np.diff(held.starts) > 1)
         rows = np.flatnonzero(unsettled[homes] & ~chosen)

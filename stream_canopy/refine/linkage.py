@@ -1,5 +1,6 @@
 """Single and average linkage over a sparse graph of distances."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ class Edges(NamedTuple):
     right: Nodes
     distances: Floats
 
+    @classmethod
+    def join(cls, parts: Iterable["Edges"]) -> "Edges":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
     def take(self, which: Ints | Flags | slice) -> "Edges":
         return Edges(self.left[which], self.right[which], self.distances[which])
 
@@ -30,10 +35,16 @@ def components(count: int, edges: Edges) -> Ints:
     return _span(count, edges.left, edges.right)[0]
 
 
-def single_linkage(count: int, edges: Edges) -> Edges:
-    """Kruskal's algorithm: the merges, lowest first."""
-    edges = edges.shortest_first()
-    return edges.take(_span(count, edges.left, edges.right)[1])
+def single_linkage(count: int, chunks: Iterable[Edges], below: float) -> Edges:
+    """Kruskal's algorithm: the merges under the height `below`, lowest first.
+
+    An edge that is not in the spanning forest of those so far never will be, so only the forest is held.
+    """
+    forest: list[Edges] = []
+    for chunk in chunks:
+        edges = Edges.join([*forest, chunk.take(chunk.distances < below)]).shortest_first()
+        forest = [edges.take(_span(count, edges.left, edges.right)[1])]
+    return forest[0]
 
 
 def average_linkage(weights: Floats, edges: Edges, far: float, below: float) -> Edges:

@@ -6,11 +6,11 @@ import numpy as np
 
 from stream_canopy.refine.clusters import Report
 from stream_canopy.refine.linkage import Edges
-from stream_canopy.refine.restriction import Lists, occupants, reach
+from stream_canopy.refine.restriction import Lists, occupants, reach, sharing
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Space, Values
 
 CHUNK = 1 << 21  # pairs in one call of the space
-PROBES = 128  # records whose partners are counted to estimate all the pairs
+PROBED = 1_000  # the pairs that an estimate finds when the whole is at its budget
 
 
 class Meter:
@@ -69,16 +69,15 @@ def ranks(keys: Ints, order: Ints) -> Ints:
     return places
 
 
-def exceeds(joined: Neighbours, budget: int) -> bool:
-    """Whether more pairs than this share a canopy. An estimate, where canopies overlap."""
-    sizes = np.bincount(joined.slots)
-    if sizes @ (sizes - 1) <= 2 * budget:
-        return False
-    count = len(joined.starts) - 1
-    probes = take_rows(joined, np.random.default_rng(0).integers(count, size=PROBES))
-    inside = occupants(joined)
-    partners = sum(len(reach(probes.starts[at : at + 2], probes.slots, inside).items) for at in range(PROBES))
-    return (partners / PROBES - 1) * count > 2 * budget
+def exceeds(joined: Neighbours, rows: Ints, most: int | None, budget: int) -> bool:
+    """Whether over `budget` pairs of these rows share one of their nearest `most` canopies. An estimate."""
+    count = len(rows)
+    homes = np.bincount(joined.slots[joined.starts[rows]])
+    if count * (count - 1) <= 2 * budget or homes @ (homes - 1) > 2 * budget:
+        return bool(homes @ (homes - 1) > 2 * budget)
+    size = min(count, 2 + int(count * (PROBED / budget) ** 0.5))
+    probes = take_rows(joined, np.random.default_rng(0).choice(rows, size, replace=False), most)
+    return (len(sharing(probes, probes).items) - size) * (count / size) ** 2 > 2 * budget
 
 
 def in_windows(joined: Neighbours, width: int) -> Neighbours:
@@ -92,15 +91,13 @@ def in_windows(joined: Neighbours, width: int) -> Neighbours:
     return Neighbours(2 * joined.starts, windows.ravel(), np.repeat(joined.distances, 2))
 
 
-def measure(meter: Meter, rows: Ints, joined: Neighbours) -> Edges:
+def measure(meter: Meter, rows: Ints, joined: Neighbours) -> Iterator[Edges]:
     """Every pair that shares a canopy, once. Node i is `rows[i]` of the meter and row i of `joined`."""
     inside = occupants(joined)
     costs = np.add.reduceat(np.diff(inside.starts)[joined.slots], joined.starts[:-1])
-    found = []
     for block in blocks(np.minimum(costs, len(rows)) // 2):
         partners = reach(joined.starts[block.start : block.stop + 1], joined.slots, inside)
         left = partners.rows() + block.start
         later = partners.items > left
         left, right = left[later], partners.items[later]
-        found.append((left.astype(np.int32), right.astype(np.int32), meter.between(rows[left], rows[right])))
-    return Edges(*map(np.concatenate, zip(*found, strict=True)))
+        yield Edges(left.astype(np.int32), right.astype(np.int32), meter.between(rows[left], rows[right]))

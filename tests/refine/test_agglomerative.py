@@ -133,18 +133,19 @@ def test_with_nothing_set_the_data_decide_where_to_stop(method, t2):
     assert same_parts(scene.label(points), labels)
 
 
-def test_small_chunks_give_the_same_answer(monkeypatch):
+@pytest.mark.parametrize("method", ["single", "average"])
+def test_small_chunks_give_the_same_answer(monkeypatch, method):
     points = noise(3, 300)
-    whole = Scene(1, 0.5, 2, linkage="average", threshold=0.5).show(points)
+    whole = Scene(1, 0.5, 2, linkage=method, clusters=20).show(points)
     monkeypatch.setattr(pairs, "CHUNK", 200)
-    chunked = Scene(1, 0.5, 2, linkage="average", threshold=0.5).show(points)
+    chunked = Scene(1, 0.5, 2, linkage=method, clusters=20).show(points)
     assert (chunked.events, chunked.report) == (whole.events, whole.report)
     assert chunked.labeller.pack() == whole.labeller.pack()
 
 
 @pytest.mark.parametrize("t1, t2", [(1000, 1000), (7, 1.5)])
 def test_too_many_pairs_are_cut_to_the_budget_and_the_groups_survive(monkeypatch, t1, t2):
-    monkeypatch.setattr(agglomerative, "MOST_PAIRS", 100_000)
+    monkeypatch.setitem(agglomerative.MOST_PAIRS, "average", 100_000)
     points, labels = blobs(3000, 4)
     scene = Scene(t1, t2, 2, linkage="average", threshold=6)
     report = scene.show(points).report
@@ -154,7 +155,7 @@ def test_too_many_pairs_are_cut_to_the_budget_and_the_groups_survive(monkeypatch
 
 
 def test_twins_are_found_in_one_huge_canopy(monkeypatch):
-    monkeypatch.setattr(agglomerative, "MOST_PAIRS", 100_000)
+    monkeypatch.setitem(agglomerative.MOST_PAIRS, "average", 100_000)
     singles = np.random.default_rng(0).uniform(0, 1000, (1500, 2))
     scene = Scene(5000, 5000, 2, linkage="average", threshold=0.01)
     report = scene.show(np.vstack([singles, singles + 0.001])).report

@@ -15,7 +15,7 @@ from stream_canopy.refine.agglomerative import stopping_distance
 from stream_canopy.refine.clusters import Report
 from stream_canopy.refine.pairs import Meter
 from stream_canopy.refine.restriction import Lists
-from stream_canopy.spaces.base import Neighbours, Values
+from stream_canopy.spaces.base import Neighbours, Space, Values
 
 _COMPARED_IN_A_QUERY = 1024
 _BATCH = 10_000
@@ -34,7 +34,7 @@ class HeldModel(Model):
         # can stand in for a labeller. With any other method this is None.
         refine = self.settings.refine
         local = refine.method == "agglomerative" and refine.clusters == "auto"
-        local &= not hasattr(self.space, "alike")  # which records are alike depends on all of them
+        local &= type(self.space).alike is Space.alike  # which records are alike depends on all of them
         self.reach = stopping_distance(self.space, self.settings) if local else None
 
     def restore(self, patch: Patch) -> None:
