@@ -280,9 +280,8 @@ class _SparseRows:
     def values(self, shape: Shape, matrix: Matrix) -> tuple[Values, dict[int, str]]:
         matrix = sparse.csr_array(matrix)
         assert_all_finite(matrix, input_name="X")
-        empty = (
-            np.flatnonzero(abs(matrix).sum(axis=1) == 0) if shape.settings.canopy.metric == "cosine" else []
-        )
+        cosine = shape.settings.canopy.metric == "cosine"
+        empty = np.flatnonzero(cosine & (abs(matrix).sum(axis=1) == 0)).tolist()
         reason = "the vector is zero, so it has no direction for the cosine metric"
         return cast(SparseSpace, shape.space).from_matrix(matrix), dict.fromkeys(empty, reason)
 
@@ -386,7 +385,7 @@ class _Stream:
         return self.predict(self._latest)
 
     def predict(self, matrix: Matrix) -> Ints:
-        numbers = {None: -1, **self.numbers}
+        numbers = {None: -1} | self.numbers
         clusters = chain.from_iterable(
             self.local.model.label("", values, self.centers.search(values)) for values in self.pieces(matrix)
         )

@@ -10,6 +10,8 @@ from numba.core import event
 
 log = logging.getLogger(__name__)
 
+_DEFAULTS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """`numba.njit`, cached on disk and free of the GIL. Write `@kernel` or `@kernel(option=...)`.
@@ -18,7 +20,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return partial(kernel, **options)
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
+    options = _DEFAULTS | options
     try:
         return numba.njit(function, cache=True, **options)
     except RuntimeError:

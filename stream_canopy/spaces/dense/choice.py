@@ -1,5 +1,7 @@
 """Chooses the sieve that suits the data, by trying the likely ones on a few of the records in hand."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from stream_canopy.spaces.base import Floats
@@ -56,7 +58,7 @@ def better_sieve(
         (option for option in options if option[0].width <= _WIDEST_TREE),
         key=lambda option: option[1] + tree_work(size**0.4, option[0].width),
     )
-    makers = [
+    makers: list[tuple[float, Callable[[], Sieve]]] = [
         (boxed_floor + tree_work(4, boxed.width), lambda: Tree(boxed)),
         (floor + scan_work(size, scanned.width), lambda: Scan(scanned, centers)),
     ]
@@ -66,7 +68,7 @@ def better_sieve(
     best, least = current, _work(current, trial, radius)
     for at_best, make in makers:
         if at_best < 0.8 * least:
-            sieve: Sieve = make()
+            sieve = make()
             sieve.follow(centers, 0)
             if (work := _work(sieve, trial, radius)) < 0.9 * least:
                 best, least = sieve, work

@@ -65,7 +65,14 @@ def _measure(metric: int, left: Floats, right: Floats, rows: Ints, columns: Ints
 
 def paired(metric: int, left: Floats, right: Floats, rows: Ints, columns: Ints) -> Floats:
     out = np.empty(len(rows))
-    _measure(metric, left, right, np.require(rows, np.int64, "CW"), np.require(columns, np.int64, "CW"), out)
+    _measure(
+        metric,
+        left,
+        right,
+        np.require(rows, np.int64, ["C", "W"]),
+        np.require(columns, np.int64, ["C", "W"]),
+        out,
+    )
     return out
 
 

@@ -62,7 +62,7 @@ class DenseIndex:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        DenseIndex.__init__(self, *state["made"])
+        type(self).__init__(self, *state["made"])
         self.add(state["values"])
         self.remove(np.flatnonzero(state["gone"]))
 
@@ -115,12 +115,13 @@ class DenseIndex:
             while len(points):
                 sieve = self._tended_sieve(points, radius)
                 pieces = self._next_pieces(points)
-                for found, seen, work in threads.each(partial(self._sift, sieve, radius), pieces):
-                    parts += found
+                answers = threads.each(partial(self._sift, sieve, radius), pieces)
+                for piece, (found, seen, work) in zip(pieces, answers, strict=True):
+                    self._note(sieve, piece, radius, found, work)
+                    parts.append(found)
                     if sketched is not None:
                         sketched.append(seen)
-                    self._count(len(seen.reach), work)
-                    points = points[len(seen.reach) :]
+                    points = points[len(piece) :]
             return stack(parts)
 
     def _tended_sieve(self, points: Floats, radius: float) -> Sieve:
@@ -156,7 +157,7 @@ class DenseIndex:
         rows = min(_ROWS_AT_ONCE, -(-len(points) // count))
         return [points[start : start + rows] for start in range(0, min(len(points), count * rows), rows)]
 
-    def _sift(self, sieve: Sieve, radius: float, points: Floats) -> tuple[list[Neighbours], _Sketched, float]:
+    def _sift(self, sieve: Sieve, radius: float, points: Floats) -> tuple[Neighbours, _Sketched, float]:
         sketches, reach = sieve.lens.sketch(points, radius)
         parts, work, done = [], 0.0, 0
         while done < len(points):
@@ -165,7 +166,7 @@ class DenseIndex:
             work += choice.search_work(sieve.lens, rows, sieving, len(slots))
             parts.append(self._confirm(points[done : done + rows], starts, slots, radius))
             done += rows
-        return parts, _Sketched(sieve.lens, sketches, reach), work
+        return stack(parts), _Sketched(sieve.lens, sketches, reach), work
 
     def _confirm(self, points: Floats, starts: Ints, slots: Ints, radius: float) -> Neighbours:
         distances = np.empty(len(slots))
@@ -174,7 +175,9 @@ class DenseIndex:
         )
         return Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]])
 
-    def _count(self, rows: int, work: float) -> None:
+    def _note(self, sieve: Sieve, points: Floats, radius: float, found: Neighbours, work: float) -> None:
+        """Keeps account of a piece of a search."""
+        rows = len(points)
         self._spent += work
         self._work += (work / rows - self._work) * (rows / (rows + 64) if self._work else 1)
         self._usual_work = min(self._usual_work, self._work)

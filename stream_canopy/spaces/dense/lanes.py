@@ -8,12 +8,13 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 LANES = 16
 _INT32 = ir.IntType(32)
+intrinsic: Any = extending.intrinsic  # its own annotations count the typing context as an argument
 
 
 class Lanes(types.Type):
@@ -43,9 +44,10 @@ def _call(builder: Any, name: str, *vectors: Any) -> Any:
     )
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, pointee: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), pointee.as_pointer())
+def _address(context: Any, builder: Any, array_type: Any, arguments: Any, pointee: Any) -> Any:
+    """The arguments begin with an array and an offset."""
+    data = context.make_array(array_type)(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), pointee.as_pointer())
 
 
 def _lanes_of(element: Any) -> Lanes:
@@ -59,7 +61,7 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return builder.load(
-            _address(context, builder, array, *arguments, context.get_value_type(lanes)), align=1
+            _address(context, builder, array, arguments, context.get_value_type(lanes)), align=1
         )
 
     return lanes(array, types.intp), emit
@@ -68,8 +70,8 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        *place, vector = arguments
-        builder.store(vector, _address(context, builder, array, *place, vector.type), align=1)
+        vector = arguments[2]
+        builder.store(vector, _address(context, builder, array, arguments, vector.type), align=1)
 
     return types.none(array, types.intp, lanes), emit
 

@@ -1,6 +1,7 @@
 """Kind `vector`."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class DenseSpace(Space):
         super().__init__(settings, state)
         self._geometry = Geometry(settings.canopy.metric or "euclidean", state)
         self._hint = Hint()
+        self._index_type = _approximate_index() if settings.canopy.index == "approximate" else DenseIndex
 
     @classmethod
     def settle(cls, settings: Settings, documents: Documents) -> State:
@@ -58,7 +60,7 @@ class DenseSpace(Space):
         return self._geometry.faults(values)
 
     def index(self) -> CenterIndex:
-        return DenseIndex(self._geometry, self._hint)
+        return self._index_type(self._geometry, self._hint)
 
     def cheap(self, left: Values, right: Values) -> Floats:
         return exact.matrix(self._geometry.metric, self._geometry.points(left), self._geometry.points(right))
@@ -91,3 +93,11 @@ class DenseSpace(Space):
 
     def unpack(self, packed: Sequence[bytes]) -> Values:
         return packing.unpack(packed, self._geometry.dimensions)
+
+
+def _approximate_index() -> type[DenseIndex]:
+    if not find_spec("faiss"):
+        raise SettingsError("canopy.index: approximate needs faiss; install stream-canopy[approximate]")
+    from stream_canopy.spaces.dense.approximate import ApproximateIndex
+
+    return ApproximateIndex
