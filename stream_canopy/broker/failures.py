@@ -12,6 +12,7 @@ GROUP_DENIED = 30
 TOPIC_EXISTS = 36
 TRANSACTIONS_DENIED = 53
 BAD_CREDENTIALS = 58
+SIGN_IN_REFUSED = (33, 34, BAD_CREDENTIALS)
 
 _HOPELESS = {
     17: "the topic's name is not valid",
@@ -34,7 +35,7 @@ _HOPELESS = {
 def failure(kafka: KafkaSettings, code: int | None, detail: str, doing: str, needs: str) -> CanopyError:
     """`doing` completes "cannot ...", and `needs` is the permission on a topic that it takes."""
     reasons = _HOPELESS | {
-        TOPIC_DENIED: f"the account needs the {needs} permission on the topic",
+        TOPIC_DENIED: f"the account needs this permission on the topic: {needs}",
         GROUP_DENIED: f"the account needs the Read permission on group {kafka.group_id}",
         TRANSACTIONS_DENIED: (
             f"the account needs the Write permission on transactional ids that start with "
@@ -46,6 +47,13 @@ def failure(kafka: KafkaSettings, code: int | None, detail: str, doing: str, nee
     if code in reasons:
         return Denied(f"{start}: {reasons[code]}")
     return Unavailable(f"{start}: {' '.join(detail.split())}")
+
+
+def needed_on(kafka: KafkaSettings, topic: str) -> str:
+    """For an account that may not even see the topic, and so cannot tell whether it exists."""
+    return (
+        "Read, or Write to feed it" if topic == kafka.topics.input else "Write, and Create if it is missing"
+    )
 
 
 def unreachable(kafka: KafkaSettings, detail: str) -> Unavailable:

@@ -1,7 +1,7 @@
 """The client protocol on kafka-python."""
 
 import logging
-import time
+import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -60,22 +60,30 @@ _PRODUCER = {
     "max_request_size": 64 << 20,
 }
 _CLASSES = (library.KafkaAdminClient, library.KafkaConsumer, library.KafkaProducer)
-_JOIN_WAIT = 2.0
+_JOIN_WAIT_MS = 1000
 
 
 class _Complaints(logging.Handler):
-    """Keeps the library's log, which can quote passwords, out of ours. Only there is a connection's error."""
+    """Keeps the library's log, which can quote passwords, out of ours. Only it says why a connection failed."""
 
-    last = ""
+    cause: Exception | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        if str(record.msg).startswith("Connection failed") and isinstance(record.args, tuple):
-            self.last = str(record.args[0])
+        if str(record.msg).startswith("Bootstrap connection") and isinstance(record.args, tuple):
+            for error in record.args:
+                # The last attempt is cut short by the deadline, so the first one tells more.
+                if isinstance(error, Exception) and (self.cause is None or _refuses_sign_in(error)):
+                    self.cause = error
 
 
-_complaints = _Complaints(logging.ERROR)
+def _refuses_sign_in(error: object) -> bool:
+    return getattr(error, "errno", None) in failures.SIGN_IN_REFUSED
+
+
+_complaints = _Complaints()
 logging.getLogger("kafka").addHandler(_complaints)
 logging.getLogger("kafka").propagate = False
+logging.getLogger("kafka").setLevel(logging.WARNING)
 
 
 def _underscored(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,12 +103,14 @@ class KafkaPython:
     def build(self, kind: Any, defaults: dict[str, Any], fixed: dict[str, Any] | None = None) -> Any:
         config = _underscored(_DEFAULTS) | defaults | self.options | (fixed or {})
         config["bootstrap_servers"] = [server.strip() for server in self.kafka.bootstrap_servers.split(",")]
-        _complaints.last = ""
+        _complaints.cause = None
         with self.doing("sign in", ""):
             try:
                 return kind(**{name: value for name, value in config.items() if name in kind.DEFAULT_CONFIG})
             except errors.KafkaTimeoutError:
-                raise failures.unreachable(self.kafka, _complaints.last) from None
+                if (cause := _complaints.cause) and _refuses_sign_in(cause):
+                    raise cause from None
+                raise failures.unreachable(self.kafka, str(cause or "")) from None
             except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
                 raise SettingsError(f"kafka-python refused the settings under kafka: {error}") from None
 
@@ -109,12 +119,13 @@ class KafkaPython:
         try:
             yield
         except errors.KafkaError as error:
-            raise failures.failure(
-                self.kafka, getattr(error, "errno", None), str(error), what, needs
-            ) from None
+            # The transaction manager passes on a broker's error only as text.
+            quoted = re.search(r"\[Error (\d+)\]", str(error))
+            code = getattr(error, "errno", int(quoted[1]) if quoted else None)
+            raise failures.failure(self.kafka, code, str(error), what, needs) from None
 
     def describe(self, topic: str) -> Topic | None:
-        with self.doing(f"look up topic {topic}", "Describe"):
+        with self.doing(f"look up topic {topic}", failures.needed_on(self.kafka, topic)):
             (found,) = self._admin.describe_topics([topic])
             if found["error_code"] == failures.UNKNOWN_TOPIC:
                 return None
@@ -176,6 +187,9 @@ class _Consumer(library.ConsumerRebalanceListener):
         group = {"group_id": self._client.kafka.group_id}
         self._library = self._client.build(library.KafkaConsumer, _CONSUMER | group)
         self._library.subscribe([self._topic], listener=self)
+        # A leader that has not looked up the topic yet would assign nothing.
+        with self._client.doing(f"read topic {self._topic}", "Read"):
+            self._library.bootstrap(_REQUEST_MS, refresh=True)
         self._joining = True
 
     def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
@@ -189,6 +203,8 @@ class _Consumer(library.ConsumerRebalanceListener):
     def on_partitions_revoked(self, revoked: object) -> None:
         self.membership = Membership()
         self._joining = True
+        # Without this, a rejoin for new partitions is never finished if a poll times out halfway through it.
+        self._library._coordinator.request_rejoin()
 
     def seek(self, offsets: Mapping[int, int]) -> None:
         self._library = self._library or self._client.build(library.KafkaConsumer, _CONSUMER)
@@ -208,10 +224,9 @@ class _Consumer(library.ConsumerRebalanceListener):
                 raise OutOfRange(next(iter(error.args[0])).partition) from None
             except errors.LogTruncationError as error:
                 raise OutOfRange(next(iter(error.divergent_offsets)).partition) from None
-            # A join that ends between two polls is thrown away and begun again, for the whole group.
-            deadline = time.monotonic() + _JOIN_WAIT
-            while self._joining and time.monotonic() < deadline:
-                self._library.poll(50, 1)
+            if self._joining:
+                # A join that ends between two polls is thrown away and begun again, for the whole group.
+                self._library._coordinator.ensure_active_group(_JOIN_WAIT_MS)
         return [self._columns(at.partition, records) for at, records in found.items()]
 
     def _columns(self, partition: int, records: list[Any]) -> Run:
@@ -273,26 +288,35 @@ class _Producer:
     def send(self, outgoing: Outgoing) -> None:
         send, topic = self._producer.send, outgoing.topic
         headers = repeat(None) if outgoing.headers is None else map(_filled, outgoing.headers)
-        with self._client.doing(f"write to {topic}", "Write"):
-            # The library refuses a message with neither key nor value, and a header with no value.
-            futures = [
-                send(topic, b"" if value is key is None else value, key, header)
-                for value, key, header in zip(outgoing.values, outgoing.keys, headers, strict=False)
-            ]
+        futures: list[Any] = []
         self._sent.append((topic, futures))
+        with self._writing(topic):
+            for value, key, header in zip(outgoing.values, outgoing.keys, headers, strict=False):
+                # The library refuses a message with neither key nor value.
+                futures.append(send(topic, b"" if value is key is None else value, key, header))
 
     def flush(self) -> None:
-        sent, self._sent = self._sent, []
-        for topic, futures in sent:
-            # One flush does not wait for the halves of a batch that was too large.
-            while not all(map(attrgetter("is_done"), futures)):
-                with self._client.doing(f"write to {topic}", "Write"):
-                    self._producer.flush(self._timeout)
-            for error in filter(None, map(attrgetter("exception"), futures)):
-                if getattr(error, "errno", None) in failures.TOO_LARGE:
-                    raise TooLarge(topic)
-                with self._client.doing(f"write to {topic}", "Write"):
+        for topic, futures in self._sent:
+            with self._writing(topic):
+                # A flush raises UnknownError when a batch is split for its size, and the halves go on.
+                while not all(map(attrgetter("is_done"), futures)):
+                    with suppress(errors.UnknownError):
+                        self._producer.flush(self._timeout)
+                for error in filter(None, map(attrgetter("exception"), futures)):
                     raise error
+        self._sent = []
+
+    @contextmanager
+    def _writing(self, topic: str) -> Iterator[None]:
+        """One message that is too large fails the calls and messages after it, so look for it first."""
+        with self._client.doing(f"write to {topic}", "Write"):
+            try:
+                yield
+            except errors.KafkaError:
+                for sent_to, futures in self._sent:
+                    if any(getattr(sent.exception, "errno", None) in failures.TOO_LARGE for sent in futures):
+                        raise TooLarge(sent_to) from None
+                raise
 
     def commit(self, positions: Mapping[int, Position], membership: Membership) -> None:
         self.flush()
@@ -309,4 +333,5 @@ class _Producer:
 
 
 def _filled(headers: Sequence[tuple[str, bytes | None]]) -> list[tuple[str, bytes]]:
+    """The library refuses a header with no value."""
     return [(name, value or b"") for name, value in headers]

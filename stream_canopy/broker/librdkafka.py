@@ -125,7 +125,7 @@ class Librdkafka:
     def describe(self, topic: str) -> Topic | None:
         self._admin.poll(0)
         self._complaints.clear()
-        with self.doing(f"look up topic {topic}", "Describe"):
+        with self.doing(f"look up topic {topic}", failures.needed_on(self.kafka, topic)):
             try:
                 return self._describe(topic)
             except KafkaException as error:
@@ -309,13 +309,24 @@ class _Producer:
             if plan.transactional_id:
                 self._producer.init_transactions(COMMITTED_TIMEOUT)
 
+    @contextmanager
+    def _writing(self, what: str) -> Iterator[None]:
+        with self._client.doing(what, "Write"):
+            try:
+                yield
+            except KafkaException as error:
+                # Once a transaction has failed, most calls say only "erroneous state". This one says why.
+                if self._plan.transactional_id and error.args[0].code() == KafkaError._STATE:
+                    self._producer.begin_transaction()
+                raise
+
     def begin(self) -> None:
         with self._client.doing(self._what, "Write"):
             self._producer.begin_transaction()
 
     def send(self, outgoing: Outgoing) -> None:
         produce, topic = self._producer.produce, outgoing.topic
-        with self._client.doing(f"write to {topic}", "Write"):
+        with self._writing(f"write to {topic}"):
             if outgoing.headers is None:
                 any(map(produce, repeat(topic), outgoing.values, outgoing.keys))
             else:
@@ -341,7 +352,7 @@ class _Producer:
 
     def commit(self, positions: Mapping[int, Position], membership: Membership) -> None:
         offsets = _stamped(self._client.kafka.topics.input, positions)
-        with self._client.doing(self._what, "Write"):
+        with self._writing(self._what):
             self._producer.send_offsets_to_transaction(offsets, membership.metadata, self._plan.timeout)
             self._producer.commit_transaction(self._plan.timeout)
 

@@ -1,5 +1,6 @@
 """Brokers for one model on one Kafka, and the few steps of a worker that the tests repeat."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import msgspec
@@ -8,8 +9,9 @@ from stream_canopy import broker
 from stream_canopy.config.schema import Settings
 from stream_canopy.config.values import Secret
 from stream_canopy.formats.wire import Outgoing
+from tests.servers.kafka import Kafka
 from tests.servers.memory import MemoryKafka
-from tests.servers.process import wait_until
+from tests.servers.process import HOST, free_port, wait_until
 
 CLIENTS = ["librdkafka", "kafka-python"]
 
@@ -54,6 +56,17 @@ class Rig(ExitStack):
 
     def published(self, isolation="read_committed"):
         return [message.value() for message in self.kafka.read(self.assignments, isolation)]
+
+
+def nowhere():
+    return Kafka(f"{HOST}:{free_port()}")
+
+
+def at_once(check, cases):
+    """Runs checks that mostly wait for timeouts side by side."""
+    with ThreadPoolExecutor(len(cases)) as pool:
+        for running in [pool.submit(check, *case) for case in cases]:
+            running.result()
 
 
 def settle(*members):
