@@ -4,33 +4,36 @@ Each record is paired with the nearest one before it. Those distances fall into 
 the merely similar, and the link threshold goes in the valley between them.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_canopy.spaces.base import Floats, Ints, Values
-from stream_canopy.spaces.record.compare import Parts
+from stream_canopy.spaces.record.reader import rows_of
 from stream_canopy.spaces.tokens.index import TokenIndex
 from stream_canopy.spaces.tokens.rows import Rows
 
 # With no evidence, two records match if they agree on two thirds of what is compared.
-USUAL_LINK, LINK_DOUBT = 0.33, 0.15
-USUAL_T1 = 0.7
+USUAL_LINK = 0.33
 
 _CANDIDATES = 4
 _RADII = (0.3, 0.6, 0.8)
 _QUERIES_AT_ONCE = 500
-_LINKS = np.arange(0.05, 0.7, 0.005)
-_SMOOTHING = 0.03
+
+_LINKS = np.arange(5, 70) / 100
+_SMOOTHING, _STEP = 0.045, 0.03
+_NEGLIGIBLE = 0.01  # growth in the number of links under which one valley is as good as another
+_TAIL = 1.6  # how far the messiest duplicates lie, in multiples of the distance that holds nine in ten
+
+_RIDGE = 0.02
+_MOST_TRUST = 0.7  # the pairs were chosen with the old weights, so they never overrule those entirely
+_ROOM = 0.2
 
 
 class Pairs(NamedTuple):
     later: Ints  # ascending
     earlier: Ints
-
-
-def rows_of(records: Values) -> Rows:
-    return Rows.unpack([record.tokens for record in records])
 
 
 def candidates(records: Values) -> Pairs:
@@ -58,19 +61,72 @@ def nearest(pairs: Pairs, distances: Floats) -> Ints:
     return order[np.flatnonzero(np.diff(pairs.later, prepend=-1))]
 
 
-def valley(distances: Floats) -> float:
-    """Where raising the threshold adds fewest links for each one made, unless that is far-fetched."""
-    density = np.exp(-0.5 * ((_LINKS[:, None] - distances) / _SMOOTHING) ** 2).sum(1)
-    below = np.searchsorted(np.sort(distances), _LINKS)
-    growth = (density + 1) / (below + 10) + 0.01
-    return round(
-        float(_LINKS[np.argmin(np.log(growth) + 0.5 * ((_LINKS - USUAL_LINK) / LINK_DOUBT) ** 2)]), 3
-    )
+def highest_link(words: Rows, records: int) -> float:
+    """Past this, what two records agree on is so little that some pair among `records` would by chance."""
+    _, token, counts = np.unique(words.tokens, return_inverse=True, return_counts=True)
+    evidence = float(np.median(words.sums(np.log2(words.size / counts[token]))))
+    return max(USUAL_LINK, 1 - math.log2(records**2) / max(evidence, 1.0))
 
 
-def reweigh(weights: Floats, parts: Parts, matches: Ints, misses: Ints) -> Floats:
-    return weights
+def valley(distances: Floats, records: int, highest: float) -> float:
+    """Where raising the threshold adds fewest links for each one made, unless that is far-fetched.
+
+    A wide valley leaves the choice open. It then goes by how far the duplicates found so far spread.
+    """
+    distances, links = np.sort(distances), _LINKS[: np.searchsorted(_LINKS, highest + 1e-9)]
+    below = np.searchsorted(distances, links)
+    density = np.exp(-0.5 * ((links[:, None] - distances) / _SMOOTHING) ** 2).sum(1) * _STEP / _SMOOTHING
+    growth = np.log((density + 1) / (below + 10) + _NEGLIGIBLE)
+
+    def lowest(expected: float, doubt: float) -> int:
+        return int(np.argmin(growth + 0.5 * ((links - expected) / doubt) ** 2))
+
+    linked = int(below[lowest(USUAL_LINK, 0.15)])
+    # Many records, and none of them alike by chance, leave room for messier duplicates than any seen.
+    clearance = distances[linked] if linked < len(distances) else 1.0
+    expected = _blend(USUAL_LINK, np.clip(clearance / _TAIL, USUAL_LINK, 0.45), records / (records + 500))
+    if linked:
+        spread = np.clip(_TAIL * np.quantile(distances[:linked], 0.9), 0.25, 0.5)
+        expected = _blend(expected, spread, linked / (linked + 20))
+    return round(float(links[lowest(expected, 0.1)]), 2)
 
 
-def canopy_thresholds(cheap: Floats) -> tuple[float, float]:
-    return USUAL_T1, 0.5
+def reweigh(bits: Floats, matches: Floats, misses: Floats) -> Floats:
+    """Shifts weight to the columns that tell matches from the nearest misses, by Fisher's discriminant.
+
+    It takes each column's distances as a row. Columns that change together, as town and postcode do, share
+    one weight. The fewer the pairs, the more of each column's `bits` remains.
+    """
+    pairs = min(matches.shape[1], misses.shape[1])
+    if pairs < 2 or len(bits) < 2:
+        return bits
+    matches, misses = _filled(matches, bits), _filled(misses, bits)
+    scatter = (np.cov(matches) + np.cov(misses)) / 2 + _RIDGE * np.eye(len(bits))
+    gap, telling = misses.mean(1) - matches.mean(1), np.zeros(len(bits))
+    # Coordinate descent, since no weight may be negative.
+    for column in np.tile(np.arange(len(bits)), 20):
+        step = (gap[column] - scatter[column] @ telling) / scatter[column, column]
+        telling[column] = max(0.0, telling[column] + step)
+    if not telling.any():
+        return bits
+    return _blend(bits, telling * bits.sum() / telling.sum(), _MOST_TRUST * pairs / (pairs + 30))
+
+
+def _filled(columns: Floats, weights: Floats) -> Floats:
+    """A column that a pair lacks counts as the mean of those it has."""
+    present = ~np.isnan(columns)
+    means = weights @ np.where(present, columns, 0) / np.maximum(weights @ present, 1e-9)
+    return np.where(present, columns, means)
+
+
+def loose_threshold(cheap: Floats, usual: float) -> float:
+    """A t1 that holds nearly all the matches, given their cheap distances, with room for rarer ones."""
+    if not len(cheap):
+        return usual
+    reach = float(np.quantile(cheap, 0.99))
+    seen = reach + _ROOM * (1 - reach)
+    return round(max(seen, _blend(usual, seen, len(cheap) / (len(cheap) + 100)), usual - 0.15), 2)
+
+
+def _blend(assumed: Any, seen: Any, trust: float) -> Any:
+    return assumed + trust * (seen - assumed)

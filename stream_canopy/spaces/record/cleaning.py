@@ -26,14 +26,14 @@ _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d|\d{8}|")
 _PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th"}
 
 
-class _Simplified(dict[int, str]):
+class _Simplified(dict[int, str | None]):
     """A table for `str.translate` that is filled as characters are met."""
 
-    def __missing__(self, code: int) -> str:
+    def __missing__(self, code: int) -> str | None:
         character = chr(code)
         category = unicodedata.category(character)
         if character in "'’`" or category == "Cf" or 0x300 <= code < 0x370:
-            simple = ""
+            simple = None
         elif category == "Nd":
             simple = str(unicodedata.digit(character))
         elif category[0] in "LMN" or category in ("So", "Cn") or character == "\n":
@@ -64,7 +64,10 @@ def labels(texts: Sequence[str]) -> list[str]:
 
 def words(texts: Sequence[str]) -> list[str]:
     """Case, accents and punctuation go."""
-    return [" ".join(line.split()) for line in _lines(_unpadded(_folded(texts).translate(_simplified)))]
+    column = _folded(texts).translate(_simplified)
+    while "  " in column:
+        column = column.replace("  ", " ")
+    return _lines(_unpadded(column.replace(" \n", "\n").replace("\n ", "\n")))
 
 
 def codes(texts: Sequence[str]) -> list[str]:

@@ -65,7 +65,7 @@ class Comparer:
     def combine(self, parts: Parts, weights: Floats) -> Floats:
         compared, agreed = np.zeros((2, parts.columns.shape[1]))
         for place, (apart, weight) in enumerate(zip(parts.columns, weights, strict=True)):
-            if place in self._in_whole:
+            if parts.whole is not None and place in self._in_whole:
                 apart = (apart + parts.whole) / 2
             present = ~np.isnan(apart)
             compared += weight * present
@@ -152,6 +152,8 @@ def _unswap(ours: Ints, theirs: Ints, places: list[int], texts: np.ndarray) -> F
             (ours[other] == theirs[one]) & (ours[other] > 0)
         )
         pairs = np.flatnonzero(crossed & (ours[one] != theirs[one]) & (ours[other] != theirs[other]))
+        if not len(pairs):
+            continue
         # Which record gives way depends only on the texts, so the distance is the same both ways round.
         ours_first = texts[ours[one, pairs]] < texts[theirs[one, pairs]]
         for side, moved in ((ours, pairs[ours_first]), (theirs, pairs[~ours_first])):

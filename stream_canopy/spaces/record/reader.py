@@ -55,26 +55,36 @@ class Reader:
         return TfIdf(self._profile.token_weights)
 
     def records(self, sent: Sent, packed: Sequence[bytes]) -> Values:
-        texts, counts = self.clean(sent)
-        return objects(list(map(Record, packed, texts, self._weights.weigh(counts).pack())))
+        texts = self.texts(sent)
+        return self.assemble(packed, texts, self.counts(sent, texts))
 
-    def clean(self, sent: Sent) -> tuple[list[str], Rows]:
-        """Each record's text, and how often it has each token."""
+    def texts(self, sent: Sent) -> list[str]:
         lines = [column.texts(column.cells(sent)) for column in self.spelt]
-        size = len(next(iter(sent.values())))
-        texts = list(map("\n".join, zip(*lines, strict=True))) if lines else [""] * size
+        return (
+            list(map("\n".join, zip(*lines, strict=True))) if lines else [""] * len(next(iter(sent.values())))
+        )
+
+    def counts(self, sent: Sent, texts: list[str]) -> Rows:
+        """How often each record has each token."""
         counts = tokenize(texts, self._profile.ngrams)
-        if self.measured:
-            counts = _with_cells(
-                counts, [column.points(column.cells(sent)) / column.scale for column in self.measured]
-            )
-        return texts, counts
+        scaled = [column.points(column.cells(sent)) / column.scale for column in self.measured]
+        return _with_cells(counts, scaled) if scaled else counts
+
+    def weigh(self, counts: Rows) -> Rows:
+        return self._weights.weigh(counts)
+
+    def assemble(self, packed: Sequence[bytes], texts: list[str], counts: Rows) -> Values:
+        return objects(list(map(Record, packed, texts, self.weigh(counts).pack())))
 
     def lines(self, records: Values) -> np.ndarray:
         """The clean text, with a row for each record and a place for each of `spelt`."""
         if not self.spelt or not len(records):
             return np.empty((len(records), len(self.spelt)), object)
         return objects("\n".join([record.text for record in records]).split("\n")).reshape(len(records), -1)
+
+
+def rows_of(records: Values) -> Rows:
+    return Rows.unpack([record.tokens for record in records.tolist()])
 
 
 def packed_fields(sent: Sent) -> list[bytes]:

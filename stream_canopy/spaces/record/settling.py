@@ -4,35 +4,130 @@ import msgspec
 import numpy as np
 
 from stream_canopy.config import Settings
-from stream_canopy.spaces.record import calibrate
+from stream_canopy.spaces.base import Floats, Ints, Values
+from stream_canopy.spaces.record import calibrate, survey
+from stream_canopy.spaces.record.columns import Column
 from stream_canopy.spaces.record.compare import Comparer
+from stream_canopy.spaces.record.measures import gaps
 from stream_canopy.spaces.record.reader import Profile, Reader, Sent, packed_fields
-from stream_canopy.spaces.record.survey import survey
+from stream_canopy.spaces.tokens.rows import distances
 from stream_canopy.spaces.tokens.tokenizer import tokenize
 from stream_canopy.spaces.tokens.weights import learn_idf
 
 # With fewer words than this, a typo or two leaves a duplicate with too few words in common.
 _FEWEST_WORDS = 5
+_USUAL_T1 = {"cosine": 0.7, "jaccard": 0.82}
+_LONG_STREAM = 1_000_000
+_T2_SHARE = 0.85
+_NEARLY_EQUAL = 0.15
+_MOST_SERIALS = 2
+_REWEIGHINGS = 2
 
 
 def make_profile(settings: Settings, sent: Sent) -> Profile:
-    rules = settings.refine.fields
-    profile = Profile(
-        fields=list(sent), columns=survey(sent, rules), ngrams=False, rules=msgspec.to_builtins(rules)
-    )
-    texts, counts = Reader(profile).clean(sent)
-    few_words = np.median(counts.lengths) < _FEWEST_WORDS
-    if settings.input.tokens == "ngrams" or (settings.input.tokens == "auto" and few_words):
-        profile.ngrams = True
-        texts, counts = Reader(profile).clean(sent)
-    profile.token_weights, profile.trigram_weights = (
-        learn_idf(counts),
-        learn_idf(tokenize(texts, ngrams=True)),
-    )
-    records = Reader(profile).records(sent, packed_fields(sent))
-    records = records[np.random.default_rng(0).permutation(len(records))]
-    pairs = calibrate.candidates(records)
-    distances = Comparer(profile, rules).distances(records, *pairs)
-    profile.link = calibrate.valley(distances[calibrate.nearest(pairs, distances)])
-    profile.t1, profile.t2 = calibrate.canopy_thresholds(distances)
-    return profile
+    warmup = _Warmup(settings, sent, survey.survey(sent, settings.refine.fields))
+    if not settings.refine.fields and (revised := warmup.revised_columns()):
+        warmup = _Warmup(settings, sent, revised)
+    return warmup.calibrated()
+
+
+class _Warmup:
+    """The warm-up's distinct records, each with the earlier ones that it might duplicate."""
+
+    def __init__(self, settings: Settings, sent: Sent, columns: list[Column]) -> None:
+        self._settings, rules = settings, settings.refine.fields
+        # Shuffled, so that a sorted stream gives the same pairs as any other.
+        packed = packed_fields(sent)
+        rows = (
+            np.random.default_rng(0)
+            .permutation(list(dict(zip(packed, range(len(packed)), strict=True)).values()))
+            .tolist()
+        )
+        self._sent = {field: [cells[row] for row in rows] for field, cells in sent.items()}
+        self._profile = profile = Profile(
+            fields=list(sent),
+            columns=columns,
+            ngrams=settings.input.tokens == "ngrams",
+            rules=msgspec.to_builtins(rules),
+        )
+        reader = Reader(profile)
+        texts = reader.texts(self._sent)
+        words = tokenize(texts)
+        # A full warm-up is the start of a longer stream.
+        expected = (
+            max(len(packed), _LONG_STREAM) if len(packed) >= 0.9 * settings.canopy.warmup else len(rows)
+        )
+        self._highest_link = calibrate.highest_link(words, expected)
+        if settings.input.tokens == "auto" and any(column.form in ("text", "code") for column in columns):
+            profile.ngrams = bool(np.median(words.lengths) < _FEWEST_WORDS)
+        self._counts, self._trigrams = reader.counts(self._sent, texts), tokenize(texts, ngrams=True)
+        self._weigh_tokens(np.arange(len(rows)))
+        self._records: Values = reader.assemble([packed[row] for row in rows], texts, self._counts)
+        self._pairs = calibrate.candidates(self._records)
+        self._compare()
+
+    def revised_columns(self) -> list[Column] | None:
+        """Other columns, if records that are otherwise equal show that some were misjudged.
+
+        A serial number, such as a row's own id, differs between them, and says nothing. An amount differs a
+        little, and is not a code.
+        """
+        columns, sent = self._profile.columns, self._sent
+        serials = [column for column in columns if survey.could_be_serial(column, sent)]
+        amounts = [column for column in columns if survey.could_be_amount(column, sent)]
+        if len(serials) > min(_MOST_SERIALS, len(columns) // 2):
+            serials = []
+        others = np.array([column.weight * (column not in serials + amounts) for column in columns])
+        if not (serials or amounts) or not others.any():
+            return None
+        apart = self._comparer.combine(self._parts._replace(whole=None), others)
+        best = calibrate.nearest(self._pairs, apart)
+        twins = best[apart[best] < _NEARLY_EQUAL]
+        if len(twins) < max(2, len(self._records) / 200):
+            return None
+        left, right = self._pairs.later[twins], self._pairs.earlier[twins]
+        for column in amounts:
+            gap = gaps(column.points(column.cells(sent)), left, right) / column.spread
+            if ((gap > 0) & (gap < 0.25)).sum() > max((gap == 0).sum(), (gap >= 0.25).sum()):
+                survey.as_amount(column, sent)
+        kept = [column for column in columns if column not in serials or column.form == "number"]
+        return kept if len(kept) < len(columns) or any(column.measured for column in amounts) else None
+
+    def calibrated(self) -> Profile:
+        profile, refine, pairs = self._profile, self._settings.refine, self._pairs
+        apart, best, profile.link = self._link(self._comparer.weights)
+        # Counting each entity once keeps a much-repeated one from making its own name look common. It also
+        # keeps what only one entity has, such as a phone number, out of the stored weights.
+        repeats = pairs.later[best[apart[best] < max(profile.link, calibrate.USUAL_LINK)]]
+        self._weigh_tokens(np.delete(np.arange(len(self._records)), repeats))
+        self._compare()
+        bits = weights = self._comparer.weights
+        apart, best, profile.link = self._link(bits)
+        if not refine.fields:
+            for _ in range(_REWEIGHINGS):
+                ranked = self._parts.columns[:, best[np.argsort(apart[best], kind="stable")]]
+                linked = int((apart[best] < profile.link).sum())
+                misses = ranked[:, linked : linked + max(30, linked // 2)]
+                weights = calibrate.reweigh(bits, ranked[:, :linked], misses)
+                apart, best, profile.link = self._link(weights)
+            for column, weight in zip(profile.columns, weights, strict=True):
+                column.weight = round(float(weight), 2)
+        close = apart < (profile.link if refine.threshold == "auto" else refine.threshold)
+        rows, metric = Reader(profile).weigh(self._counts), str(self._settings.canopy.metric)
+        cheap = distances(metric, rows, pairs.later[close], rows, pairs.earlier[close])
+        profile.t1 = calibrate.loose_threshold(cheap, _USUAL_T1[metric])
+        profile.t2 = round(profile.t1 * _T2_SHARE, 2)
+        return profile
+
+    def _compare(self) -> None:
+        self._comparer = Comparer(self._profile, self._settings.refine.fields)
+        self._parts = self._comparer.parts(self._records, *self._pairs)
+
+    def _link(self, weights: Floats) -> tuple[Floats, Ints, float]:
+        apart = self._comparer.combine(self._parts, weights)
+        best = calibrate.nearest(self._pairs, apart)
+        return apart, best, calibrate.valley(apart[best], len(self._records), self._highest_link)
+
+    def _weigh_tokens(self, rows: Ints) -> None:
+        self._profile.token_weights = learn_idf(self._counts.take(rows))
+        self._profile.trigram_weights = learn_idf(self._trigrams.take(rows))

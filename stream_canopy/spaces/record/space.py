@@ -12,10 +12,10 @@ from stream_canopy.config import InputSettings, Settings
 from stream_canopy.errors import InputError
 from stream_canopy.spaces.base import Floats, Ints, KindDefaults, State, Values
 from stream_canopy.spaces.documents import Documents, feature_paths
-from stream_canopy.spaces.record.calibrate import USUAL_LINK, rows_of
+from stream_canopy.spaces.record.calibrate import USUAL_LINK
 from stream_canopy.spaces.record.cleaning import written
 from stream_canopy.spaces.record.compare import Comparer
-from stream_canopy.spaces.record.reader import Profile, Reader, only, packed_fields, sent_fields
+from stream_canopy.spaces.record.reader import Profile, Reader, only, packed_fields, rows_of, sent_fields
 from stream_canopy.spaces.record.settling import make_profile
 from stream_canopy.spaces.tokens.rows import Rows, spans
 from stream_canopy.spaces.tokens.space import TokenSpace, objects, sketch
@@ -109,7 +109,7 @@ class RecordSpace(TokenSpace):
     def thresholds(self, values: Values) -> tuple[float, float]:
         return self._profile.t1, self._profile.t2
 
-    def link_threshold(self) -> float:
+    def link_threshold(self, values: Values | None = None) -> float:
         unchanged = msgspec.to_builtins(self.settings.refine.fields) == self._profile.rules
         return self._profile.link if unchanged else USUAL_LINK
 

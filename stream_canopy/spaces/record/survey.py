@@ -35,6 +35,7 @@ _CODE_WORDS = {
     "isbn",
 }
 _DAY_AND_MONTH = re.compile(r"(\d\d?)\D(\d\d?)\D\d\d")
+_SERIAL = re.compile(r"(?=.*\d)[\w-]{1,64}")
 _EXPECTED = {"number": "a number", "date": "a date", "geo": "a latitude and longitude"}
 
 
@@ -66,6 +67,15 @@ def could_be_amount(column: Column, sent: dict[str, list[Any]]) -> bool:
     padded = any(len(text) > 1 and text[0] == "0" and text[1].isdigit() for text in texts)
     lengths = {len(text) for text in texts}
     return _mostly(_is_number, texts) and not padded and not (len(lengths) <= 3 and max(lengths) >= 7)
+
+
+def could_be_serial(column: Column, sent: dict[str, list[Any]]) -> bool:
+    """Whether no value repeats, and each is one word with digits in it, or a time of day."""
+    texts = list(filter(None, cleaning.written(column.cells(sent))))
+    return len(set(texts)) == len(texts) and (
+        column.form == "date"
+        or (column.form in ("text", "code") and _mostly(_SERIAL.fullmatch, _some(texts)))
+    )
 
 
 def as_amount(column: Column, sent: dict[str, list[Any]]) -> None:
@@ -120,7 +130,7 @@ def _choose_form(column: Column, cells: list[Any], rule: FieldRule) -> None:
 def _form_of(texts: list[str], cells: list[Any], counts: Counter[str]) -> Form:
     if not texts:
         return "text"
-    if _mostly(lambda cell: _is_place(cell), cells):
+    if _mostly(_is_place, cells):
         return "geo"
     if _mostly(lambda text: len(text) <= 40 and measures.read_date(text, False, whole=True), texts):
         return "date" if _mostly(lambda text: ":" in text and "00:00:00" not in text, texts) else "day"
