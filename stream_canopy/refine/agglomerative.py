@@ -18,6 +18,7 @@ from stream_canopy.spaces.base import Floats, Ints, Neighbours, Space, Values
 MOST_PAIRS = {"average": 16_000_000, "single": 64_000_000}
 FEWEST_CANOPIES = 4  # that a record keeps when there are too many pairs
 NARROWEST_WINDOW = 16
+SPECK = 0.02  # where the data decide, a part this much lighter than a neighbour is that one's fringe
 
 
 def partition(centers: Centers, sample: Sample, joined: Neighbours, settings: Settings) -> Partition:
@@ -31,13 +32,14 @@ def partition(centers: Centers, sample: Sample, joined: Neighbours, settings: Se
     meter, below = Meter(space, values[picked], report), stopping_distance(space, settings, values) or inf
     rows, nodes, placed = _within_budget(meter, take_rows(joined, picked), below, MOST_PAIRS[linkage])
     nodes = nodes[alike]
+    weights = np.bincount(nodes[copies], sample.weights).astype(np.float64)
 
     if linkage == "single":
-        merges = single_linkage(len(rows), measure(meter, rows, placed), below)
+        merges = edges = single_linkage(len(rows), measure(meter, rows, placed), below)
         levels = np.concatenate([[0], merges.distances, [merges.distances.max(initial=centers.t1)]])
     else:
-        weights = np.bincount(nodes[copies], sample.weights).astype(np.float64)
-        merges, far = _average(weights, Edges.join(measure(meter, rows, placed)), below)
+        edges = Edges.join(measure(meter, rows, placed))
+        merges, far = _average(weights, edges, below)
         # Averages crowd together under `far` as clusters outgrow their canopies, so that end is stretched.
         levels = -np.sqrt(np.maximum(far - np.concatenate([[0], merges.distances, [far]]), 0))
 
@@ -52,6 +54,7 @@ def partition(centers: Centers, sample: Sample, joined: Neighbours, settings: Se
         # The widest gap between two levels, among the cuts that leave no more clusters than canopies.
         fewest = min(max(len(rows) - len(centers), 0), len(merges.left))
         merges = merges.take(slice(fewest + int(np.argmax(np.diff(levels)[fewest:]))))
+        merges = Edges.join([merges, _adoptions(components(len(rows), merges), weights, edges)])
     labels = components(len(rows), merges)[nodes]
     return Partition(labels[copies], labeller_for(centers, values, joined, labels), report)
 
@@ -60,7 +63,7 @@ def stopping_distance(space: Space, settings: Settings, values: Values | None = 
     """The height that merges stay under, or None if a number of clusters or the merges themselves decide."""
     if settings.refine.threshold != "auto":
         return settings.refine.threshold
-    return space.link_threshold() if settings.refine.clusters == "auto" else None
+    return space.link_threshold(values) if settings.refine.clusters == "auto" else None
 
 
 def _firsts(keys: Sequence[Hashable]) -> tuple[Ints, Ints]:
@@ -82,6 +85,15 @@ def _average(weights: Floats, edges: Edges, below: float) -> tuple[Edges, float]
     # An average is under the threshold only if some pair is, so no cluster leaves its chain of close pairs.
     chain = components(len(weights), edges.take(close))
     return average_linkage(weights, edges.take(chain[edges.left] == chain[edges.right]), far, below), far
+
+
+def _adoptions(labels: Ints, weights: Floats, edges: Edges) -> Edges:
+    """For each part that is a speck beside one it has an edge to, the shortest such edge."""
+    sizes = np.bincount(labels, weights)[labels]
+    left, right = sizes[edges.left], sizes[edges.right]
+    edges = edges.take(np.minimum(left, right) < SPECK * np.maximum(left, right)).shortest_first()
+    specks = labels[np.where(sizes[edges.left] < sizes[edges.right], edges.left, edges.right)]
+    return edges.take(np.unique(specks, return_index=True)[1])
 
 
 def _within_budget(

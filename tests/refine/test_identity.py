@@ -3,9 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from stream_canopy import config
 from stream_canopy.canopy.centers import Centers
+from stream_canopy.engine.batch import Batch
+from stream_canopy.engine.local import LocalModel
+from stream_canopy.engine.shape import settle
 from stream_canopy.refine.events import whole_sizes
 from stream_canopy.refine.identity import succeed
+from stream_canopy.spaces.documents import Documents
 from tests.refine.scene import Scene, counting_ids
 
 
@@ -145,3 +150,28 @@ def test_records_keep_their_ids_on_a_steady_stream(method):
         scene.show(arrivals())
         assert np.mean(np.array(before) == np.array(scene.label(watched))) >= 0.99
     assert len(scene.clusters) >= 12
+
+
+@pytest.mark.parametrize("method", ["kmeans", "em", "agglomerative"])
+def test_a_drifting_stream_gives_just_the_events_of_its_script(method):
+    def parted(gap):
+        return [(10, gap), (10, gap), (10, -gap)]
+
+    appears, moves = [[], [], [(0, 0)], [(0, 0)]], [[(x, 0)] for x in range(11)]
+    splits = [parted(gap) for gap in [*range(7), *[7] * 8]]
+    merges, fades = [parted(gap) for gap in [*range(7, 0, -1), *[0] * 12]], [[]] * 14
+    given = {"canopy": {"t1": 4, "t2": 2}, "refine": {"method": method, "half_life": "10s"}}
+    model = LocalModel(settle(config.build(given), Documents([{"vector": [1.0, 2.0]}] * 3)))
+    random, events = np.random.default_rng(0), []
+    for step, middles in enumerate(appears + moves + splits + merges + fades):
+        points = random.permutation(np.repeat([(-40, 0), *middles], 200, 0))
+        points = points + 0.7 * random.normal(size=points.shape)
+        model.learn(
+            Batch([f"{step}.{row}" for row in range(len(points))], points, np.full(len(points), 10.0 * step))
+        )
+        events += [
+            (event["event"], event["cluster"]) for event in model.refine() if event["event"] != "updated"
+        ]
+    names, (still, group, piece, merged, retired) = zip(*events, strict=True)
+    assert names == ("created", "created", "split", "merged", "retired")
+    assert (merged, retired, list(model.clusters())) == (piece, group, [still])

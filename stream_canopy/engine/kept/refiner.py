@@ -6,6 +6,7 @@ from zlib import crc32
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from stream_canopy.canopy.centers import Centers
 from stream_canopy.engine import sampling
@@ -13,12 +14,14 @@ from stream_canopy.engine.change import Ledger, Plan
 from stream_canopy.engine.kept.base import HeldModel
 from stream_canopy.engine.kept.plans import Move, Planner, independent_runs
 from stream_canopy.engine.kept.records import Record, in_arrival_order
+from stream_canopy.refine.agglomerative import stopping_distance
 from stream_canopy.refine.clusters import ClusterEvent, Partition, Report, Sample
 from stream_canopy.refine.entry import announce, partition, retire
 from stream_canopy.refine.pairs import ranks, take_rows
 from stream_canopy.spaces.base import Ints, Neighbours, Values
 
 _INDEXED_AT_ONCE = 50_000
+_JUDGED = 10_000  # records that an automatic threshold is chosen from
 
 
 class Refiner:
@@ -151,7 +154,16 @@ class Refiner:
         joined = centers.search(sample.values)
         if model.reach is None:
             return sample, self._partition_by_sample(group, sample, joined)
-        return sample, partition(centers, sample, joined, None, model.settings)
+        settings = model.settings
+        if settled := self._settled.get(group):
+            # A threshold that follows the data must not be judged from only the records that changed.
+            step = 1 + (len(settled) + len(records)) // _JUDGED
+            judged = np.concatenate(
+                [settled.index.values(settled.live_slots()[::step]), sample.values[::step]]
+            )
+            threshold = stopping_distance(model.space, settings, judged)
+            settings = replace(settings, refine=replace(settings.refine, threshold=threshold))
+        return sample, partition(centers, sample, joined, None, settings)
 
     def _announce(
         self, records: list[Record], values: Values, labels: Ints, ledger: Ledger
