@@ -1,10 +1,7 @@
 """The log kind: lines are grouped by their template, which is what is left once the values are masked."""
 
 import re
-from collections import Counter
-from functools import reduce
 from itertools import pairwise
-from operator import and_
 from typing import Any
 
 import numpy as np
@@ -167,24 +164,25 @@ class LogSpace(TokenSpace):
 
     def describe(self, values: Values, starts: Ints) -> list[dict[str, Any]]:
         words, copies, _ = self._words(values)
-        hashes, edges = words.hashes.tolist(), words.starts.tolist()
+        hashes = words.hashes.tolist()
+        forms = [set(hashes[start:end]) for start, end in pairwise(words.starts.tolist())]
+        sizes = np.array(list(map(len, forms)))
         shown, shared = [], []
         for start, end in pairwise(starts.tolist()):
-            kinds = set(copies[start:end].tolist())
-            shown.append(self._patterns.mask(values[start + np.argmin(copies[start:end])]))
-            shared.append(reduce(and_, (Counter(hashes[edges[kind] : edges[kind + 1]]) for kind in kinds)))
+            # The line with the most distinct words has no name that happens to be a fixed word too.
+            shown.append(self._patterns.mask(values[start + sizes[copies[start:end]].argmax()]))
+            shared.append(set.intersection(*map(forms.__getitem__, set(copies[start:end].tolist()))))
         return [
             {"template": self._template(*each)}
             for each in zip(shown, located_words(shown), shared, strict=True)
         ]
 
-    def _template(self, line: str, words: list[tuple[int, int, int]], shared: Counter[int]) -> str:
+    def _template(self, line: str, words: list[tuple[int, int, int]], shared: set[int]) -> str:
         """The line with its values masked, and the words that some line of its cluster lacks."""
         marks = [mark.span() for mark in self._patterns.marks(line)]
         pieces, done = [], 0
         for word, start, end in words:
-            shared[word] -= 1
-            varies = word == VALUE or shared[word] < 0
+            varies = word == VALUE or word not in shared
             if varies and start >= 0 and not any(low < end and start < high for low, high in marks):
                 pieces += [line[done:start], MASK]
                 done = end

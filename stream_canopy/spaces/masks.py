@@ -4,7 +4,6 @@ Stored models depend on what a line gives here, so it must never change.
 """
 
 import string
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from stream_canopy.spaces.base import Flags, Ints
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.tokens.hashes import BASIS, Lookup, code_points, extend, hash_of, locate
-from stream_canopy.spaces.tokens.rows import spans
+from stream_canopy.spaces.tokens.rows import spans, starts_of
 
 MASK = "<*>"
 VALUE = 0  # stands in for the hash of a masked word
@@ -95,24 +94,29 @@ class Words(NamedTuple):
         return Words(starts, self.hashes[positions], self.states[positions], self.tags[lines])
 
 
-def masked_words(lines: Sequence[str], tags: Ints) -> Words:
+def masked_words(lines: list[str], tags: Ints) -> Words:
     starts, hashes, states, _ = _split(lines, located=False)
     return Words(starts, hashes, states, tags)
 
 
-def located_words(lines: Sequence[str]) -> list[list[tuple[int, int, int]]]:
+def located_words(lines: list[str]) -> list[list[tuple[int, int, int]]]:
     """For each line, the hash, start and end of every word and every value."""
     starts, hashes, _, places = _split(lines, located=True)
     found = list(zip(hashes.tolist(), *places.tolist(), strict=True))
     return [found[start:end] for start, end in pairwise(starts.tolist())]
 
 
-def _split(lines: Sequence[str], located: bool) -> tuple[Ints, Ints, Flags, Ints]:
-    codes, edges = code_points(lines)
-    starts, places = np.zeros(len(edges), np.int64), np.empty((2, len(codes) * located), np.int64)
-    hashes, states = np.empty(len(codes), np.int64), np.empty(len(codes), np.bool_)
-    _scan(codes, edges, _FLAGS, *_SPECIAL, starts, hashes, states, places)
-    return starts, hashes[: starts[-1]], states[: starts[-1]], places[:, : starts[-1]]
+def _split(lines: list[str], located: bool) -> tuple[Ints, Ints, Flags, Ints]:
+    pieces = []
+    for codes, edges in code_points(lines):
+        starts, places = np.zeros(len(edges), np.int64), np.empty((2, len(codes) * located), np.int64)
+        hashes, states = np.empty(len(codes), np.int64), np.empty(len(codes), np.bool_)
+        _scan(codes, edges, _FLAGS, *_SPECIAL, starts, hashes, states, places)
+        pieces.append(
+            [np.diff(starts), *(part[..., : starts[-1]].copy() for part in (hashes, states, places))]
+        )
+    lengths, hashes, states, places = map(np.hstack, zip(*pieces, strict=True))
+    return starts_of(lengths), hashes, states, places
 
 
 @kernel

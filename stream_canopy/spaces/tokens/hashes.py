@@ -1,6 +1,7 @@
 """The hashes that stand for tokens. Stored models hold them, so they must never change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from stream_canopy.spaces.tokens.rows import starts_of
 
 # Unsigned, because the compiler may assume that signed arithmetic never overflows.
 BASIS, _PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+_PIECE = 1 << 19  # characters; the work on a piece takes some 30 bytes for each
 
 
 @kernel(inline="always")
@@ -40,10 +42,13 @@ def mix(numbers: Ints) -> Ints:
     return scramble(numbers.astype(np.uint64)).view(np.int64)
 
 
-def code_points(texts: Sequence[str]) -> tuple[NDArray[np.uint32], Ints]:
-    """The texts end to end, each followed by a space, and where each starts."""
-    codes = np.frombuffer(" ".join([*texts, ""]).encode("utf-32-le", "surrogatepass"), "<u4")
-    return codes, starts_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+def code_points(texts: list[str]) -> Iterator[tuple[NDArray[np.uint32], Ints]]:
+    """The texts end to end, each followed by a space, and where each starts; in one or more pieces."""
+    edges = starts_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+    cuts = np.flatnonzero(np.diff(edges[:-1] // _PIECE)) + 1
+    for start, end in pairwise([0, *cuts.tolist(), len(texts)]):
+        piece = " ".join([*texts[start:end], ""]).encode("utf-32-le", "surrogatepass")
+        yield np.frombuffer(piece, "<u4"), edges[start : end + 1] - edges[start]
 
 
 class Lookup(NamedTuple):

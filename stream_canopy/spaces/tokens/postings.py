@@ -19,12 +19,12 @@ from stream_canopy.spaces.tokens.rows import sort_span
 _LIST = np.dtype(
     [("token", "i8"), ("start", "i8"), ("length", "i4"), ("room", "i4"), ("rank", "i4")], align=True
 )
-# Both fractions are rounded up, so every bound stays a bound.
-_POSTING = np.dtype([("slot", "i4"), ("weight", "u2"), ("reach", "u2")])
+# Fractions are kept as small integers, to stay in the cache. All are rounded up, so bounds stay bounds.
+_POSTING = np.dtype([("slot", "u4"), ("weight", "u2"), ("reach", "u2")])
 _WEIGHT_STEPS, _REACH_STEPS = 65_534, 64
 
 # Reading a posting is this many times cheaper than measuring a candidate.
-_READS_PER_CANDIDATE = 12
+_READS_PER_CANDIDATE = 30
 _CANDIDATES_AT_ONCE = 1 << 16
 _GOLDEN, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 _LOW_BITS = (1 << 32) - 1
@@ -85,7 +85,7 @@ class Postings:
             weights,
             floors,
             first,
-            np.zeros(slots, np.float64),
+            np.zeros(slots, np.uint16),
             np.empty((4, longest), np.int64),
             np.empty(longest),
             pairs,
@@ -184,7 +184,7 @@ def _scan(
     weights: Floats,
     floors: Floats,
     query: int,
-    scores: Floats,
+    scores: NDArray[np.uint16],
     scratch: Ints,
     reaches: Floats,
     pairs: Ints,
@@ -229,22 +229,26 @@ def _scan(
             elif reads > budget:
                 break
             ends, deeper, unread = deeper, ends, share * floor
+            if reads <= known // 4:
+                break
 
         touched = found
         for i in range(known):
             listed = table[cells[keys[i]]]
-            weight = weights[first + keys[i]] / _WEIGHT_STEPS + 1e-300
+            weight = int(weights[first + keys[i]] * 65536) + 1
             if listed.length > 2 * listed.rank + 16:
                 wasted += ends[i] - listed.start
-            for position in range(listed.start, ends[i]):
+            for position in range(np.uint64(listed.start), np.uint64(ends[i])):
                 slot = postings[position].slot
                 pairs[1, touched] = slot
                 touched += scores[slot] == 0
-                scores[slot] += weight * postings[position].weight
+                scores[slot] = min(scores[slot] + (weight * postings[position].weight >> 16) + 1, 65535)
+        enough = int((floor - unread) * _WEIGHT_STEPS)
         for position in range(found, touched):
             slot = pairs[1, position]
-            pairs[0, found], pairs[1, found] = query, slot
-            found += scores[slot] + unread >= floor
+            if scores[slot] >= enough:
+                pairs[0, found], pairs[1, found] = query, slot
+                found += 1
             scores[slot] = 0
         query += 1
     return query, found, wasted

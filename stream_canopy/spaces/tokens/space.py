@@ -10,6 +10,7 @@ from stream_canopy.spaces.base import CenterIndex, Floats, Ints, Space, Values
 from stream_canopy.spaces.tokens.index import TokenIndex
 from stream_canopy.spaces.tokens.rows import Rows, distances
 
+CACHE_BYTES, _BYTES_PER_ITEM = 64 << 20, 150
 _ROWS_AT_ONCE = 64
 SKETCH_WIDTH = 256
 _SKETCH_MULTIPLIERS = np.array(
@@ -24,9 +25,6 @@ def objects(items: Sequence[Any]) -> Values:
 class RowCache:
     """Remembers the rows of recent values, since the engine asks for the same ones several times."""
 
-    _MOST_BYTES = 64 << 20
-    _BYTES_PER_ITEM = 150
-
     def __init__(self, make: Callable[[list[Any]], Rows]) -> None:
         self._make = make
         self._packed: dict[Hashable, bytes] = {}
@@ -38,8 +36,8 @@ class RowCache:
         if missing := [key for key in dict.fromkeys(keys) if key not in packed]:
             made = self._make(missing)
             packed.update(zip(missing, made.pack(), strict=True))
-            self._bytes += made.entries.nbytes + sum(map(len, missing)) + self._BYTES_PER_ITEM * len(missing)
-            if self._bytes > self._MOST_BYTES:
+            self._bytes += made.entries.nbytes + sum(map(len, missing)) + _BYTES_PER_ITEM * len(missing)
+            if self._bytes > CACHE_BYTES:
                 self._packed, self._bytes = {}, 0
             if len(missing) == len(keys):
                 return made

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stream_canopy.spaces.base import Ints
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.tokens.hashes import BASIS, code_points, extend
-from stream_canopy.spaces.tokens.rows import ENTRY, Rows, sort_span
+from stream_canopy.spaces.tokens.rows import ENTRY, Rows, sort_span, starts_of
 
 _UNKNOWN, _GAP, _LETTER, _IDEOGRAPH, _UNSPACED, _SYMBOL, _SILENT = range(7)
 
@@ -40,7 +40,12 @@ def tokenize(texts: Sequence[str], ngrams: bool = False) -> Rows:
     A token is a word or, with `ngrams`, three characters of a word that has a space put at each end. Scripts
     without spaces give each pair of neighbouring characters. An ideograph or an emoji is also a token alone.
     """
-    codes, edges = code_points(list(map(fold, texts)))
+    pieces = [_tokenize(codes, edges, ngrams) for codes, edges in code_points(list(map(fold, texts)))]
+    lengths, entries = zip(*((piece.lengths, piece.entries) for piece in pieces), strict=True)
+    return Rows(starts_of(np.concatenate(lengths)), np.concatenate(entries))
+
+
+def _tokenize(codes: NDArray[np.uint32], edges: Ints, ngrams: bool) -> Rows:
     classes = _classes.take(codes)
     if not classes.all():
         for code in np.unique(codes[classes == _UNKNOWN]).tolist():
