@@ -64,7 +64,9 @@ def nearest(pairs: Pairs, distances: Floats) -> Ints:
 def highest_link(words: Rows, records: int) -> float:
     """Past this, what two records agree on is so little that some pair among `records` would by chance."""
     _, token, counts = np.unique(words.tokens, return_inverse=True, return_counts=True)
-    evidence = float(np.median(words.sums(np.log2(words.size / counts[token]))))
+    evidence = float(
+        np.median(words.sums(np.minimum(words.weights, 1) * np.log2(words.size / counts[token])))
+    )
     return max(USUAL_LINK, 1 - math.log2(records**2) / max(evidence, 1.0))
 
 

@@ -24,6 +24,7 @@ class Column(Struct, kw_only=True):
     paths: list[str]
     form: Form = "text"
     weight: float = 1.0
+    keyed: bool = True  # whether it gives tokens for the canopies
     presence: float = 1.0  # the share of records that have it
     day_first: bool = False  # how to read 03/04/2020
     spread: float = 1.0  # the usual gap between two records' numbers, dates or places

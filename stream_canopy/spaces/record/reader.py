@@ -56,7 +56,7 @@ class Reader:
 
     def records(self, sent: Sent, packed: Sequence[bytes]) -> Values:
         texts = self.texts(sent)
-        return self.assemble(packed, texts, self.counts(sent, texts))
+        return self.assemble(packed, texts, self.counts(sent, texts, self._profile.ngrams))
 
     def texts(self, sent: Sent) -> list[str]:
         lines = [column.texts(column.cells(sent)) for column in self.spelt]
@@ -64,11 +64,23 @@ class Reader:
             list(map("\n".join, zip(*lines, strict=True))) if lines else [""] * len(next(iter(sent.values())))
         )
 
-    def counts(self, sent: Sent, texts: list[str]) -> Rows:
+    def counts(self, sent: Sent, texts: list[str], ngrams: bool) -> Rows:
         """How often each record has each token."""
-        counts = tokenize(texts, self._profile.ngrams)
-        scaled = [column.points(column.cells(sent)) / column.scale for column in self.measured]
-        return _with_cells(counts, scaled) if scaled else counts
+        scaled = [
+            column.points(column.cells(sent)) / column.scale for column in self.measured if column.keyed
+        ]
+
+        def count(keys: list[str]) -> Rows:
+            return _with_cells(tokenize(keys, ngrams), scaled) if scaled else tokenize(keys, ngrams)
+
+        if all(keyed := [column.keyed for column in self.spelt]):
+            return count(texts)
+        keys = [" ".join(compress(text.split("\n"), keyed)) for text in texts]
+        counts = count(keys)
+        if counts.lengths.all():
+            return counts
+        # Records with no tokens would all fall into one canopy.
+        return count(list(np.where(counts.lengths > 0, objects(keys), objects(texts))))
 
     def weigh(self, counts: Rows) -> Rows:
         return self._weights.weigh(counts)

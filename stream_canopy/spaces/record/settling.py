@@ -5,6 +5,7 @@ import numpy as np
 
 from stream_canopy.config import Settings
 from stream_canopy.spaces.base import Floats, Ints, Values
+from stream_canopy.spaces.documents import pick
 from stream_canopy.spaces.record import calibrate, survey
 from stream_canopy.spaces.record.columns import Column
 from stream_canopy.spaces.record.compare import Comparer
@@ -25,8 +26,14 @@ _REWEIGHINGS = 2
 
 
 def make_profile(settings: Settings, sent: Sent) -> Profile:
-    warmup = _Warmup(settings, sent, survey.survey(sent, settings.refine.fields))
-    if not settings.refine.fields and (revised := warmup.revised_columns()):
+    rules = settings.refine.fields
+    columns = survey.survey(sent, rules)
+    if rules and settings.input.fields == "auto":
+        # Fields that are not compared would only pull matching records into different canopies.
+        for column in columns:
+            column.keyed = column.name in rules
+    warmup = _Warmup(settings, sent, columns)
+    if not rules and (revised := warmup.revised_columns()):
         warmup = _Warmup(settings, sent, revised)
     return warmup.calibrated()
 
@@ -35,34 +42,30 @@ class _Warmup:
     """The warm-up's distinct records, each with the earlier ones that it might duplicate."""
 
     def __init__(self, settings: Settings, sent: Sent, columns: list[Column]) -> None:
-        self._settings, rules = settings, settings.refine.fields
-        # Shuffled, so that a sorted stream gives the same pairs as any other.
+        self._settings = settings
         packed = packed_fields(sent)
-        rows = (
-            np.random.default_rng(0)
-            .permutation(list(dict(zip(packed, range(len(packed)), strict=True)).values()))
-            .tolist()
-        )
-        self._sent = {field: [cells[row] for row in rows] for field, cells in sent.items()}
+        distinct = {record: row for row, record in enumerate(packed)}
+        # Sorted and then shuffled, so that the order of arrival makes no difference.
+        rows = np.random.default_rng(0).permutation([distinct[record] for record in sorted(distinct)])
+        self._sent = sent = {field: pick(cells, rows) for field, cells in sent.items()}
         self._profile = profile = Profile(
             fields=list(sent),
             columns=columns,
             ngrams=settings.input.tokens == "ngrams",
-            rules=msgspec.to_builtins(rules),
+            rules=msgspec.to_builtins(settings.refine.fields),
         )
         reader = Reader(profile)
-        texts = reader.texts(self._sent)
-        words = tokenize(texts)
+        texts = reader.texts(sent)
+        words = reader.counts(sent, texts, ngrams=False)
+        if settings.input.tokens == "auto" and any(c.keyed and c.form in ("text", "code") for c in columns):
+            profile.ngrams = bool(np.median(words.sums(words.weights)) < _FEWEST_WORDS)
         # A full warm-up is the start of a longer stream.
-        expected = (
-            max(len(packed), _LONG_STREAM) if len(packed) >= 0.9 * settings.canopy.warmup else len(rows)
-        )
-        self._highest_link = calibrate.highest_link(words, expected)
-        if settings.input.tokens == "auto" and any(column.form in ("text", "code") for column in columns):
-            profile.ngrams = bool(np.median(words.lengths) < _FEWEST_WORDS)
-        self._counts, self._trigrams = reader.counts(self._sent, texts), tokenize(texts, ngrams=True)
+        longer = len(packed) >= 0.9 * settings.canopy.warmup
+        self._highest_link = calibrate.highest_link(words, _LONG_STREAM if longer else len(rows))
+        self._counts = reader.counts(sent, texts, ngrams=True) if profile.ngrams else words
+        self._trigrams = tokenize(texts, ngrams=True)
         self._weigh_tokens(np.arange(len(rows)))
-        self._records: Values = reader.assemble([packed[row] for row in rows], texts, self._counts)
+        self._records: Values = reader.assemble(pick(packed, rows), texts, self._counts)
         self._pairs = calibrate.candidates(self._records)
         self._compare()
 

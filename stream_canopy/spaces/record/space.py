@@ -44,7 +44,7 @@ class RecordSpace(TokenSpace):
             has and len(row) <= LARGEST_RECORD for has, row in zip(filled, packed_fields(sent), strict=True)
         ]
         if not any(usable):
-            raise InputError(f"no record can be matched: {_unusable(fields)}, or it is too large")
+            raise InputError(f"no record has a usable value in {_listed(fields)}")
         state: State = msgspec.to_builtins(make_profile(settings, only(sent, usable)), builtin_types=[bytes])
         return state
 
@@ -64,7 +64,9 @@ class RecordSpace(TokenSpace):
             sent, packed, rows = only(sent, small.tolist()), list(compress(packed, small)), rows[small]
         records = self._reader.records(sent, packed)
         usable = np.array([bool(record.tokens or record.text.strip()) for record in records], np.bool_)
-        problems |= dict.fromkeys(rows[~usable].tolist(), _unusable(self._profile.fields))
+        problems |= dict.fromkeys(
+            rows[~usable].tolist(), f"it has no usable value in {_listed(self._profile.fields)}"
+        )
         return records[usable], problems
 
     def rows(self, values: Values) -> Rows:
@@ -141,6 +143,5 @@ def _fields(settings: InputSettings, documents: Documents) -> list[str]:
     return fields
 
 
-def _unusable(fields: Sequence[str]) -> str:
-    named = ", ".join(fields[:8]) + (", ..." if len(fields) > 8 else "")
-    return f"it has no usable value in {'any of ' if len(fields) > 1 else ''}{named}"
+def _listed(fields: Sequence[str]) -> str:
+    return " or ".join(fields) if len(fields) <= 8 else f"{' or '.join(fields[:7])} or any other field"

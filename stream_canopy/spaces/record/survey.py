@@ -46,7 +46,7 @@ def survey(sent: dict[str, list[Any]], rules: dict[str, FieldRule]) -> list[Colu
         cells = column.cells(sent)
         _choose_form(column, cells, rule)
         _describe(column, cells)
-    if not names_things(columns, len(next(iter(sent.values())))):
+    if not _names_things(columns, len(next(iter(sent.values())))):
         # With nothing that could be a name, whole numbers are more likely amounts than codes.
         for column in columns:
             if column.name not in rules or rules[column.name].compare == "auto":
@@ -54,7 +54,7 @@ def survey(sent: dict[str, list[Any]], rules: dict[str, FieldRule]) -> list[Colu
     return columns
 
 
-def names_things(columns: Sequence[Column], records: int) -> bool:
+def _names_things(columns: Sequence[Column], records: int) -> bool:
     bits = sum(column.weight for column in columns if column.form in ("text", "day"))
     return bits >= min(_NAMING_BITS, math.log2(records) - 1)
 
@@ -143,7 +143,7 @@ def _form_of(texts: list[str], cells: list[Any], counts: Counter[str]) -> Form:
         return "code"
     # A few values, each of them common, are a list to choose from; a near miss is then another choice.
     common = sum(count for text, count in counts.most_common(_MOST_LABELS) if count >= 3 and len(text) <= 20)
-    return "label" if common >= 0.95 * counts.total() else "text"
+    return "label" if len(counts) > 1 and common >= 0.95 * counts.total() else "text"
 
 
 def _describe(column: Column, cells: list[Any]) -> None:
@@ -167,7 +167,7 @@ def _describe(column: Column, cells: list[Any]) -> None:
         # One more agreement for each record, since a sample of n cannot show a chance much under 1 / n.
         chance = (counts**2).sum() / present**2 if present else 0.5
     column.presence = present / len(cells)
-    column.weight = max(-math.log2(chance), _LEAST_BITS)
+    column.weight = round(max(-math.log2(chance), _LEAST_BITS), 2)
 
 
 def _random_gaps(points: Floats) -> Floats:
