@@ -64,7 +64,7 @@ _JOIN_WAIT_MS = 1000
 
 
 class _Complaints(logging.Handler):
-    """Keeps the library's log, which can quote passwords, out of ours. Only it says why a connection failed."""
+    """Keeps the library's log, which can quote passwords, out of ours. It says why a connection failed."""
 
     cause: Exception | None = None
 
@@ -318,12 +318,19 @@ class _Producer:
                         raise TooLarge(sent_to) from None
                 raise
 
-    def commit(self, positions: Mapping[int, Position], membership: Membership) -> None:
+    def send_offsets(self, positions: Mapping[int, Position], membership: Membership) -> None:
         self.flush()
         offsets = _stamped(self._client.kafka.topics.input, positions)
         with self._client.doing(self._what, "Write"):
             self._producer.send_offsets_to_transaction(offsets, membership.metadata)
+
+    def commit(self) -> None:
+        with self._client.doing(self._what, "Write"):
             self._producer.commit_transaction()
+
+    def abort(self) -> None:
+        with self._client.doing(self._what, "Write"):
+            self._producer.abort_transaction()
 
     def close(self) -> None:
         # Closing flushes first and, if that times out, raises before it stops the sending thread.

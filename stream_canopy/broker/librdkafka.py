@@ -350,11 +350,18 @@ class _Producer:
                 self._client.kafka, error.code(), error.str(), f"write to {topic}", "Write"
             )
 
-    def commit(self, positions: Mapping[int, Position], membership: Membership) -> None:
+    def send_offsets(self, positions: Mapping[int, Position], membership: Membership) -> None:
         offsets = _stamped(self._client.kafka.topics.input, positions)
         with self._writing(self._what):
             self._producer.send_offsets_to_transaction(offsets, membership.metadata, self._plan.timeout)
+
+    def commit(self) -> None:
+        with self._client.doing(self._what, "Write"):
             self._producer.commit_transaction(self._plan.timeout)
+
+    def abort(self) -> None:
+        with self._client.doing(self._what, "Write"):
+            self._producer.abort_transaction(self._plan.timeout)
 
     def close(self) -> None:
         # The library's own close would flush first. The handle is destroyed with its last reference.

@@ -59,6 +59,7 @@ class Member(InputTopic):
             # A new consumer forgets the old topic's leader epochs and buffered messages.
             old, self._consumer = self._consumer, self._client.consumer()
             old.close()
+            self._publisher.confirmed.clear()
             self._joined_id = topic.id
             self._consumer.join()
         # Only a poll tells a worker that it was expelled, and one whose outbox is refused never polls.
@@ -69,7 +70,18 @@ class Member(InputTopic):
         return sorted(self._taken.partitions)
 
     def committed(self, partitions: Sequence[int]) -> dict[int, Position]:
-        return self._consumer.committed(partitions) if partitions else {}
+        try:
+            found = self._consumer.committed(partitions) if partitions else {}
+        except Unavailable:
+            self._publisher.release_offsets(self._taken)
+            raise
+        if self._publisher.released:
+            # The release may have undone the offsets of a transaction whose outputs stand.
+            for partition in self._publisher.confirmed.keys() & partitions:
+                own = self._publisher.confirmed[partition]
+                if partition not in found or found[partition].offset < own.offset:
+                    found[partition] = own
+        return found
 
     def seek(self, offsets: Mapping[int, int]) -> None:
         if offsets and self._consumer.membership is self._taken:

@@ -59,6 +59,8 @@ class Publisher:
         self._flight: Future[None] | None = None
         self._started = self._landed = 0.0
         self._plan: ProducerPlan | None = None
+        self.confirmed: dict[int, Position] = {}
+        self.released = False
 
     def ready(self) -> None:
         """Settles what is in flight. Unless that went well, replaces the producer, which aborts it."""
@@ -93,13 +95,38 @@ class Publisher:
             for messages in outgoing:
                 producer.send(_within(messages, self.limits[messages.topic] - FRAMING))
             if self.transactional:
-                producer.commit(positions, held)
+                producer.send_offsets(positions, held)
+                producer.commit()
             else:
                 producer.flush()
+            self.confirmed |= positions
+
+        self._launch(publish)
+
+    def release_offsets(self, held: Membership) -> None:
+        """Starts an aborted transaction, whose marker ends any offsets that this producer left pending.
+
+        A broker that is killed as it completes a transaction can come back without that transaction's marker
+        in the group's offsets. It then withholds them from every reader, with no timeout.
+        """
+        if not (self.transactional and held.partitions and (producer := self._producer)) or self._flight:
+            return
+
+        def abort() -> None:
+            producer.begin()
+            producer.send_offsets({held.partitions[0]: Position(0, "")}, held)
+            producer.abort()
+
+        self.released = True
+        self._launch(abort)
+
+    def _launch(self, work: Callable[[], None]) -> None:
+        def timed() -> None:
+            work()
             self._landed = time.monotonic()
 
         self._started = time.monotonic()
-        self._flight = self._background(publish)
+        self._flight = self._background(timed)
 
     def finish(self) -> None:
         flight, self._flight = self._flight, None

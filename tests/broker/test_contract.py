@@ -264,3 +264,21 @@ def test_a_limit_that_was_lowered_meanwhile_costs_one_retry(rig, delivery):
     member.confirm()
     assert member.committed([0])
     assert rig.published() == [b""]
+
+
+def test_offsets_that_cannot_be_read_are_released_without_forgetting_a_publish(rig, monkeypatch):
+    def withheld(partitions):
+        raise Unavailable("pending")
+
+    member = rig.owner()
+    member.publish(rig.outputs(b"once"), {0: Position(1, "stamp")})
+    member.confirm()
+    with monkeypatch.context() as patch:
+        patch.setattr(member._consumer, "committed", withheld)
+        with pytest.raises(Unavailable):
+            member.committed([0, 1])
+    member.confirm()
+    assert member.committed([0, 1]) == {0: Position(1, "stamp")}
+    assert rig.published() == [b"once"]
+    monkeypatch.setattr(member._consumer, "committed", lambda partitions: {})
+    assert member.committed([0, 1]) == {0: Position(1, "stamp")}

@@ -382,16 +382,21 @@ class _Producer:
         with self._client.request("flush"):
             pass
 
-    def commit(self, positions, membership):
+    def send_offsets(self, positions, membership):
         kafka = self._client.settings.kafka
         with self._client.request("send_offsets"):
             self._check_not_fenced()
             self._kafka.groups[kafka.group_id].check(*membership.metadata)
             for partition, position in positions.items():
                 self._transaction.offsets[kafka.group_id, kafka.topics.input, partition] = position
+
+    def commit(self, outcome="commit"):
         with self._client.request("end_transaction"):
             self._check_not_fenced()
-            self._kafka.end_transaction(self._id, "commit")
+            self._kafka.end_transaction(self._id, outcome)
+
+    def abort(self):
+        self.commit("abort")
 
     def close(self):
         pass

@@ -1,0 +1,131 @@
+"""The daemon and its queries on each kind of Redis, and with the users that docs/security.md gives."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from stream_canopy import Client
+from stream_canopy.errors import CanopyError, Unavailable
+from stream_canopy.store.connection import Store
+from tests.servers.certificates import Certificates
+from tests.servers.redis import RedisCluster, RedisSentinel, RedisServer, bundled_valkey
+from tests.service.harness import Rig, blobs
+
+THRESHOLDS = {"canopy.t1": 12, "canopy.t2": 8}
+PAGE = Path(__file__).parents[2] / "docs" / "security.md"
+
+
+def learn_three_blobs(rig, total):
+    """Through a real process on real Kafka."""
+    rig.send_vectors(blobs(300, seed=total))
+    rig.command("run", "--until-idle")
+    canopies = map(json.loads, rig.command("canopies", "--json")[0].splitlines())
+    assert sum(canopy["count"] for canopy in canopies) == total
+    assert len(rig.assignments()) == total
+    assert len(rig.command("clusters", "--json")[0].splitlines()) == 3
+
+
+def test_valkey(kafka, name):
+    with RedisServer(binary=bundled_valkey()) as valkey:
+        assert "valkey_version" in valkey.client.info()
+        learn_three_blobs(Rig(valkey.url, name, THRESHOLDS, kafka), 300)
+
+
+def test_sentinel_before_and_after_a_failover(kafka, name):
+    with RedisSentinel() as servers:
+        found_by_name = {
+            "redis.url": f"redis://{servers.SERVICE}/0",
+            "redis.sentinels": [servers.sentinel.address],
+        }
+        rig = Rig(servers.primary().url, name, THRESHOLDS | found_by_name, kafka)
+        learn_three_blobs(rig, 300)
+        assert servers.primary().client.wait(1, 5000) == 1
+        servers.fail_over()
+        learn_three_blobs(rig, 600)
+
+
+def test_cluster_through_a_node_that_does_not_hold_the_model(kafka, name):
+    with RedisCluster() as cluster:
+        owner = cluster.owner(f"{{{name}}}:meta")
+        other = next(node for node in cluster.nodes if node is not owner)
+        learn_three_blobs(Rig(other.url, name, THRESHOLDS, kafka), 300)
+        assert other.client.dbsize() == 0 < owner.client.dbsize()
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
+
+
+@pytest.mark.parametrize("mutual", [False, True])
+def test_tls(certificates, tmp_path, name, mutual):
+    trust = {"redis.ca_file": certificates.ca}
+    identity = {"redis.cert_file": certificates.client_cert, "redis.key_file": certificates.client_key}
+    with RedisServer(f"tls-auth-clients {'yes' if mutual else 'no'}", tls=certificates) as server:
+        rig = Rig(server.url, name, THRESHOLDS | {"redis.url": server.tls_url})
+        rig.send_vectors(blobs(100))
+        rig.run(trust | (identity if mutual else {}))
+        assert sum(rig.counts().values()) == 100
+
+        refused = [
+            identity,
+            identity | {"redis.ca_file": Certificates(tmp_path).ca},
+            identity | trust | {"redis.url": server.tls_url.replace("127.0.0.1", "localhost")},
+        ]
+        for given in refused:
+            with pytest.raises(CanopyError, match="certificate verify failed"):
+                Store(rig.settings(given)).check_server()
+        if mutual:
+            with pytest.raises(Unavailable):
+                Store(rig.settings(trust)).check_server()
+
+
+@pytest.fixture
+def documented_users(name):
+    """The page's own `user` lines, for this test's model."""
+    lines = re.findall(r"^user .*", PAGE.read_text().replace("\\\n", ""), re.MULTILINE)
+    assert len(lines) == 2
+    users = [line.replace("{canopy}", f"{{{name}}}") for line in lines]
+    with RedisServer(*users) as server:
+        yield server
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_the_documented_users_are_never_refused(documented_users, tmp_path, name, mode):
+    server = documented_users
+    (tmp_path / "secret").write_text("WORKER-PASSWORD\n")
+    login = {"redis.username": "canopy-worker", "redis.password": f"file:{tmp_path / 'secret'}"}
+    rig = Rig(server.url, name, THRESHOLDS | login | {"input.mode": mode})
+    rig.send_vectors(blobs(100))
+    rig.run()
+    rig.command("export", tmp_path / "model")
+    rig.command("import", tmp_path / "model", "--replace")
+
+    client = Client(f"redis://canopy-reader:READER-PASSWORD@{server.address}/0", name=name)
+    assert client.status()["records"] == 100
+    assert sum(canopy["count"] for canopy in client.iter_canopies()) == 100
+    cluster = client.match([0.0, 0.0])["cluster"]
+    assert cluster in [row["cluster"] for row in client.iter_clusters()]
+    assert client.members(cluster)
+    assert list(client.events())
+
+    rig.command("reset", "--yes")
+    assert server.client.dbsize() == 0
+    # redis-py offers this on connecting, and goes on without it.
+    assert {refusal["object"] for refusal in server.client.acl_log()} <= {"client|maint_notifications"}
+
+
+def test_a_user_is_held_to_its_password_its_model_and_its_commands(documented_users, name):
+    def run(username, password, **more):
+        given = THRESHOLDS | {"redis.username": username, "redis.password": password} | more
+        Rig(documented_users.url, name, given).run()
+
+    with pytest.raises(CanopyError, match="refused the user name or password") as raised:
+        run("canopy-worker", "hunter2")
+    assert "hunter2" not in str(raised.value)
+    with pytest.raises(CanopyError, match="permissions"):
+        run("canopy-worker", "WORKER-PASSWORD", name="another")
+    with pytest.raises(CanopyError, match="permissions"):
+        run("canopy-reader", "READER-PASSWORD")
