@@ -1,5 +1,6 @@
 """`stream-canopy cluster FILE`"""
 
+import gc
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -48,6 +49,9 @@ def cluster_command(
 
     settings, faults = with_defaults(settings), Faults(path)
     with ExitStack() as cleanup:
+        # Rows make millions of objects and no cycles, so collecting only costs time.
+        cleanup.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(200_000)
         clustering = FileClustering(settings, cleanup)
         with progress("Finding canopies", total=1) as advance:
 
@@ -57,7 +61,7 @@ def cluster_command(
 
             clustering.learn(read_file(path, settings, options), report)
         with progress("Refining"):
-            clustering.local.refine()
+            (clustering.local.refine if clusters_file else clustering.local.conclude)()
         for note in clustering.local.report.notes:
             faults.say(note)
         if clusters_file:

@@ -45,7 +45,7 @@ def attempt_each(
 
 def parse_each(payloads: Sequence[Any], format: str) -> Parsed:
     if format == "text":
-        return [{"text": payload.decode(errors="replace").rstrip("\r\n")} for payload in payloads], {}
+        return [{"text": payload.decode("utf-8", "replace").rstrip("\r\n")} for payload in payloads], {}
     values, errors = attempt_each(_DECODE[format], payloads)
     problems = {}
     for position, error in errors.items():

@@ -106,6 +106,7 @@ class Registry:
             else:
                 schema = self._ask(self._client.get_schema_by_guid, str(uuid.UUID(bytes=frame[1:])))
             if not schema.schema_str:
+                self._client.clear_caches()
                 raise Unavailable("the Schema Registry's reply holds no schema; check its url")
             kind = schema.schema_type or "AVRO"
             if kind not in ("AVRO", "JSON"):

@@ -24,7 +24,7 @@ from stream_canopy.spaces.documents import Columns, Row, pick, plain
 class RowEncoder:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._input = settings, settings.input
-        self._numeric = is_numeric(settings)
+        self._numeric = self._checking = is_numeric(settings)
         self._space: Space | None = None
         self._encode: Callable[[Row], bytes] = ENCODERS.get(self._input.format, _as_line)
         if self._input.format == "avro" and (registry := open_registry(self._input)):
@@ -54,13 +54,13 @@ class RowEncoder:
 
         They are sent all the same: the model, which may have other fields or dimensions, is the judge.
         """
-        if self._space is None and self._numeric and len(chunk.documents):
+        if self._space is None and self._checking and len(chunk.documents):
             kind = space_type(self._settings)
             try:
                 self._space = kind(self._settings, kind.settle(self._settings, chunk.documents))
             except InputError as error:
                 chunk.notes.append(f"a worker with these settings could not use the first rows: {error}")
-                self._numeric = False
+                self._checking = False
         return to_batch(chunk, self._space)[2] if self._space else {}
 
     def _rows(self, chunk: Chunk) -> Sequence[Row]:
@@ -76,12 +76,12 @@ class RowEncoder:
                 if isinstance(column, np.ndarray):
                     columns[name] = self._numbers(column)
                 else:
-                    columns[name] = column if is_numeric(self._settings) else documents.column(name)
+                    columns[name] = column if self._numeric else documents.column(name)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _numbers(self, column: NDArray[Any]) -> list[Any]:
         """In the shortest form that loses nothing."""
-        if is_numeric(self._settings) and column.size:
+        if self._numeric and column.size:
             with np.errstate(all="ignore"):
                 narrow, whole = column.astype("<f4"), column.astype(np.int64)
             if column.ndim == 2 and self._input.format == "msgpack" and (narrow == column).all():

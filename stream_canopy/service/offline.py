@@ -5,7 +5,7 @@ A row's cluster is known only after the last row, so what is needed to print it 
 
 import pickle
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain
 from typing import IO, Any, NamedTuple
@@ -35,7 +35,8 @@ class _Learnt(NamedTuple):
 
     batch: Batch  # the records that were placed
     positions: Ints  # theirs, in the chunk
-    columns: dict[str, Sequence[Any]]  # their assignments
+    assignments: Assignments
+    own: list[int] | None  # which assignment is each record's, if there are others too
     others: dict[int, dict[str, Any]]  # the lines of the other rows, by position
 
 
@@ -57,15 +58,20 @@ class FileClustering:
             placed = np.flatnonzero(
                 np.isin(positions, chunk.document_rows()) & ~np.isin(positions, list(rejected))
             )
-            own = _own_columns(assignments, batch, placed)
-            learnt = _Learnt(batch.take(placed), positions[placed], own, _other_lines(chunk, rejected))
+            own = _own(assignments, batch, placed)
+            learnt = _Learnt(
+                batch.take(placed), positions[placed], assignments, own, _other_lines(chunk, rejected)
+            )
             _store(learnt, self._spool)
             self.rows += len(chunk.piece.lines)
 
     def lines(self, *, soft: bool) -> Iterator[bytes]:
         """The second pass: the output, a piece at a time."""
         model = self.local.model
-        for batch, positions, columns, others in _replay(self._spool):
+        for batch, positions, assignments, own, others in _replay(self._spool):
+            columns = assignment_columns(assignments)
+            if own is not None:
+                columns = {key: pick(column, own) for key, column in columns.items()}
             columns["cluster"] = model.clusters_of(batch)
             if soft:
                 columns["memberships"] = model.shares(batch.values, batch.groups)
@@ -94,14 +100,12 @@ class FileClustering:
             raise
 
 
-def _own_columns(assignments: Assignments, batch: Batch, placed: Ints) -> dict[str, Sequence[Any]]:
-    """One assignment for each placed row. An upsert also gives those of the records that it moves."""
-    columns = assignment_columns(assignments)
+def _own(assignments: Assignments, batch: Batch, placed: Ints) -> list[int] | None:
+    """An upsert also gives the assignments of the records that it moves."""
     if assignments.events is None:
-        return columns
+        return None
     caused = zip(assignments.rows.tolist(), assignments.ids, strict=True)
-    own = pick({row: place for place, (row, name) in enumerate(caused) if name == batch.ids[row]}, placed)
-    return {key: pick(column, own) for key, column in columns.items()}
+    return pick({row: place for place, (row, name) in enumerate(caused) if name == batch.ids[row]}, placed)
 
 
 def _other_lines(chunk: Chunk, rejected: Mapping[int, str]) -> dict[int, dict[str, Any]]:
