@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import geometric_mean, mean
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -68,12 +68,17 @@ def race(given: Input) -> tuple[int, Rates]:
     flat = faiss.IndexFlatL2(dimensions)
     flat.add(centers)
     # faiss takes as long over any row, so about half a second's worth is enough.
-    asked = batches(given.rows[:: 1 + count * len(centers) * (dimensions + 50) // (2 * 10**10)].copy())
+    asked = given.rows[:: 1 + count * len(centers) * (dimensions + 50) // (2 * 10**10)].copy()
+    # It leaves BLAS unused on small batches, so it gets its rows both ways.
+    searching = min(
+        seconds(lambda parts=parts: [flat.range_search(rows, t1 * t1) for rows in parts], 2)
+        for parts in (batches(asked), [asked])
+    )
     first = given.rows[:BATCH]
     return len(centers), Rates(
         count / seconds(lambda: partial_fit(given), 3),
         count / seconds(lambda: assign(given, ids), 2),
-        sum(map(len, asked)) / seconds(lambda: [flat.range_search(rows, t1 * t1) for rows in asked], 3),
+        len(asked) / searching,
         len(first)
         / seconds(lambda: Birch(threshold=0.7 * t2, n_clusters=None, compute_labels=False).fit(first)),
     )
@@ -133,14 +138,15 @@ def two_cores(options: Options) -> Table:
 def one_row(options: Options) -> Table:
     table = Table("engine-one-row", ["model", "`partial_fit`", "`match`"])
     count = 500 if options.quick else 10_000
-    noise = np.random.default_rng(0).random((count + 300, 128), np.float32)
+    noise = np.random.default_rng(0).random((count + 4010, 128), np.float32)
     for given in (
-        Input("blobs 16/1,000", blobs(count + 300, 16, 1000)[0], 3, 2.2),
+        Input("blobs 16/1,000", blobs(count + 4010, 16, 1000)[0], 3, 2.2),
         Input(f"{count:,} canopies of 128-d noise", noise, 3.6, 3.3),
     ):
         known, new = given._replace(rows=given.rows[:count]), given.rows[count:, None].astype(np.float64)
         calls = partial_fit(known).partial_fit, assign(known, list(map(str, range(BATCH)))).model.match
-        times = (median(seconds(partial(call, row)) for row in new) for call in calls)
+        # The mean, over enough rows to include the learning that `partial_fit` saves up.
+        times = (mean(seconds(partial(call, row)) for row in new) for call in calls)
         table.rows.append([given.name, *(f"{taken * 1e6:.0f} µs" for taken in times)])
     return table
 

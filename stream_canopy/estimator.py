@@ -49,7 +49,7 @@ _SETTINGS = {
     "index": "canopy.index",
     "max_canopies": "canopy.max",
 }
-_FIRST_ROWS = 16
+_FIRST_ROWS, _ROWS_WAITING = 16, 2000
 _ROWS_AT_ONCE, _NUMBERS_AT_ONCE = 1 << 16, 1 << 22
 
 
@@ -305,18 +305,32 @@ class _Learner(LocalModel):
         tight = copy(shape)
         tight.t1 = shape.t2
         super().__init__(tight)
-        self.t1, self._rows = shape.t1, 0
+        self.t1, self._taken, self._learnt = shape.t1, 0, 0
+        self._waiting: list[Values] = []
 
     def take(self, pieces: Iterable[Values]) -> None:
+        """Short pieces wait for more, or for `catch_up`, unless they might overfill the model."""
         for values in pieces:
-            ids: Any = np.arange(self._rows, self._rows + len(values))
+            self._waiting.append(values)
+            self._taken += len(values)
+            if self._taken - self._learnt > min(
+                _ROWS_WAITING, self.shape.settings.canopy.max - len(self.model)
+            ):
+                self.catch_up()
+
+    def catch_up(self) -> Self:
+        if waiting := self._waiting:
+            ids: Any = np.arange(self._learnt, self._taken)
+            self._waiting, self._learnt = [], self._taken
             try:
-                self.learn(Batch(ids, values, np.zeros(len(values))))
+                self.learn(
+                    Batch(ids, np.concatenate(waiting) if waiting[1:] else waiting[0], np.zeros(len(ids)))
+                )
             except Full:
                 raise InputError("the model has max_canopies canopies; raise that or t2") from None
             finally:
                 self.model.groups[""].t1 = self.t1
-            self._rows += len(values)
+        return self
 
     def sample(self, canopies: Sequence[str], places: Ints) -> tuple[Ints, list[str], Values]:
         owners, ids, values = super().sample(canopies, places)
@@ -341,25 +355,30 @@ class _Stream:
         rough = settings if given else replace(settings, canopy=replace(settings.canopy, t1=1.0, t2=1.0))
         self._first_shape = self.rows.settle(rough, first[:_FIRST_ROWS])
         if given:
-            self.local = _Learner(self._first_shape)
+            self._learner = _Learner(self._first_shape)
 
     def learn(self, matrix: Matrix) -> None:
         """Learns every row, or if one is bad, none."""
         warming = self._seen < self._warmup
-        pieces = self._checked(self._first_shape if warming else self.local.shape, matrix)
-        for stale in ("numbers", "labels", *["local"] * warming):
+        matrix = matrix.copy()
+        pieces = self._checked(self._first_shape if warming else self._learner.shape, matrix)
+        for stale in ("numbers", "labels", *["_learner"] * warming):
             self.__dict__.pop(stale, None)
-        self._latest = matrix.copy()
+        self._latest = matrix
         if warming:
-            self._held.append(self._latest)
+            self._held.append(matrix)
         else:
-            self.local.take(pieces)
+            self._learner.take(pieces)
         self._seen += matrix.shape[0]
         if warming and self._seen >= self._warmup:
-            self.local, self._held = self.local, []
+            self._learner, self._held = self._learner, []
+
+    @property
+    def local(self) -> _Learner:
+        return self._learner.catch_up()
 
     @cached_property
-    def local(self) -> _Learner:
+    def _learner(self) -> _Learner:
         if self.sparse or any(map(sparse.issparse, self._held)):
             held = sparse.vstack(list(map(sparse.csr_array, self._held)), format="csr")
         else:

@@ -15,7 +15,7 @@ from stream_canopy.spaces.neighbours import stack
 
 # A chunk grows from this many rows while its hopefuls stay under half as many, since each row meets them all.
 _SHORTEST = 1024
-_CHUNK_BYTES = 1 << 21  # long vectors come in shorter chunks
+_CHUNK_NUMBERS = 1 << 18  # long vectors come in shorter chunks
 # Hopefuls are thinned out first if, judging by a few of them, they would make more pairs than this.
 _MOST_PAIRS, _FEW = 40_000, 32
 
@@ -29,7 +29,7 @@ class Assigned(NamedTuple):
 def assign(space: Space, index: CenterIndex, values: Values, t1: float, t2: float) -> Assigned:
     """Applies the rule as if one record at a time, and adds the founders to `index`."""
     parts: list[Assigned] = []
-    shortest = max(_SHORTEST // 4, min(_SHORTEST, _CHUNK_BYTES // max(1, values[:1].nbytes)))
+    shortest = max(_SHORTEST // 4, min(_SHORTEST, _CHUNK_NUMBERS // max(1, values[:1].size)))
     start, size = 0, 4 * shortest if len(index) else shortest
     while start < len(values) or not parts:
         part = _assign_chunk(space, index, values[start : start + size], t1, t2)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import faiss
 import numpy as np
 
-from stream_canopy.spaces.base import Floats, Ints, Neighbours
+from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 from stream_canopy.spaces.dense import choice
 from stream_canopy.spaces.dense.arrays import spaced
 from stream_canopy.spaces.dense.geometry import Geometry
@@ -108,7 +108,7 @@ class ApproximateIndex(DenseIndex):
         self._answered: dict[float, list[tuple[Floats, Neighbours]]] = {}  # exactly, by radius
         self._exact_work = 0.0
 
-    def _tended_sieve(self, points: Floats, radius: float) -> Sieve:
+    def _tended_sieve(self, values: Values, radius: float) -> Sieve:
         centers = self._points[: self._size]
         slow = self._exact_work > _WORTH_APPROXIMATING and centers.shape[1] >= _FEWEST_DIMENSIONS
         if slow and not self._building and self._size >= self._next_build:
@@ -116,11 +116,11 @@ class ApproximateIndex(DenseIndex):
         while self._building and self._credit > 0:
             self._credit -= next(self._building)
         if self._cells:
-            self._cells.follow(centers, len(points))
+            self._cells.follow(centers, len(values))
             if tuning := self._tuning(self._cells, centers, radius):
                 self._cells.tuning = tuning
                 return self._cells
-        return super()._tended_sieve(points, radius)
+        return super()._tended_sieve(values, radius)
 
     def _build(self, radius: float) -> Iterator[float]:
         centers = self._points[: self._size]
@@ -146,17 +146,17 @@ class ApproximateIndex(DenseIndex):
             )
         return self._tunings.get(radius)
 
-    def _note(self, sieve: Sieve, points: Floats, radius: float, found: Neighbours, work: float) -> None:
-        super()._note(sieve, points, radius, found, work)
+    def _note(self, sieve: Sieve, values: Values, radius: float, found: Neighbours, work: float) -> None:
+        super()._note(sieve, values, radius, found, work)
         self._credit += 2 * work
-        self._since_tuning += len(points)
+        self._since_tuning += len(values)
         if sieve is not self._cells:
-            self._exact_work = work / len(points)
+            self._exact_work = work / len(values)
             if self._cells and radius not in self._tunings and len(found.slots):
                 # Rows with no neighbour say nothing about recall.
                 rows = np.flatnonzero(np.diff(found.starts))
                 truth = found._replace(starts=np.append(found.starts[rows], len(found.slots)))
-                self._answered.setdefault(radius, []).append((points[rows], truth))
+                self._answered.setdefault(radius, []).append((self._geometry.points(values[rows]), truth))
 
 
 def _pairs(starts: Ints, slots: Ints) -> Ints:

@@ -104,7 +104,7 @@ def confirm(
     distances: Floats,
 ) -> None:
     """Turns each row's candidates, in place, into its neighbours by distance and then slot."""
-    end = first = longest = 0
+    end = first = longest = starts[0]
     for row in range(len(points)):
         for candidate in range(first, starts[row + 1]):
             slot = slots[candidate]

@@ -7,21 +7,27 @@ from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.dense.exact import distance
 from stream_canopy.spaces.dense.lanes import LANES, at_most, lowest_bit, spread
 from stream_canopy.spaces.dense.lens import Lens, Sketches
-from stream_canopy.spaces.dense.tree import leaf_sums
+from stream_canopy.spaces.dense.tree import leaf_sums, tree_work
 from stream_canopy.spaces.neighbours import sort_rows
 
 
 def meet(
     lens: Lens, points: Floats, sketches: Sketches, reach: Floats, hopefuls: Ints, t1: float, t2: float
-) -> Neighbours:
-    """For each row after the first hopeful, the earlier founders within t1, as positions in `hopefuls`."""
+) -> tuple[Neighbours, float]:
+    """For each row after the first hopeful, the earlier founders within t1, as positions in `hopefuls`.
+
+    Also the work that took.
+    """
     leaves = np.zeros((len(hopefuls) // LANES + 1, lens.width, LANES), np.float32)
     founding, starts = np.empty(len(hopefuls), np.int64), np.zeros(len(points) - hopefuls[0], np.int64)
     chunk, room = (points, sketches, reach, hopefuls), 8 * len(points)
     while True:
         slots, distances = np.empty(room, np.int64), np.empty(room)
-        if _meet(lens.metric, lens.sums_gaps, *chunk, t1, t2, leaves, founding, starts, slots, distances):
-            return Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]])
+        read = _meet(lens.metric, lens.sums_gaps, *chunk, t1, t2, leaves, founding, starts, slots, distances)
+        if read >= 0:
+            return Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]]), tree_work(
+                read, lens.width
+            )
         room *= 8
 
 
@@ -40,15 +46,16 @@ def _meet(
     starts: Ints,
     slots: Ints,
     distances: Floats,
-) -> bool:
-    """Returns False if `slots` is too short."""
-    hopeful = founded = end = longest = 0
+) -> int:
+    """Returns the leaves read, or -1 if `slots` is too short."""
+    hopeful = founded = read = end = longest = starts[0]
     for row in range(hopefuls[0], len(points)):
         if end + founded > len(slots):
-            return False
+            return -1
         limit, first, covered = spread(np.float32(reach[row] if sums_gaps else reach[row] ** 2)), end, False
         for leaf in range((founded + LANES - 1) // LANES):
             bits = at_most(leaf_sums(leaves, leaf, sketches, row, sums_gaps), limit)
+            read += 1
             bits &= (1 << min(LANES, founded - leaf * LANES)) - 1
             while bits:
                 founder = founding[leaf * LANES + lowest_bit(bits)]
@@ -66,4 +73,4 @@ def _meet(
                 founded += 1
             hopeful += 1
     sort_rows(starts, slots, distances, longest)
-    return True
+    return read

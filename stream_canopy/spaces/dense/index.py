@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 from stream_canopy.spaces.dense import choice, exact, founders, threads
-from stream_canopy.spaces.dense.arrays import with_room
+from stream_canopy.spaces.dense.arrays import spaced, with_room
 from stream_canopy.spaces.dense.geometry import Geometry
 from stream_canopy.spaces.dense.lens import Lens, Sketches
 from stream_canopy.spaces.dense.sieve import Sieve
@@ -19,7 +19,8 @@ from stream_canopy.spaces.neighbours import stack
 # Work is in processor cycles, roughly.
 _NOT_WORTH_A_SIEVE = 100_000
 _WORTH_A_THREAD = 1_000_000
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 8192  # for a thread, between looks at the sieve
+_CACHED_NUMBERS = 1 << 17  # of points, kept close from sketching to confirming
 
 
 @dataclass
@@ -85,46 +86,49 @@ class DenseIndex:
         return self._values[slots]
 
     def search(self, values: Values, radius: float) -> Neighbours:
-        return self._search(self._geometry.points(values), float(radius), None)
+        return self._search(values, float(radius), None)
 
     def survey(self, values: Values, t1: float) -> tuple[Neighbours, Callable[[Ints, float], Neighbours]]:
         """For the rule: `search`, and a way to go on to `founders.meet` with the same sketches."""
-        points, t1 = self._geometry.points(values), float(t1)
         sketched: list[_Sketched] = []
+        return self._search(values, float(t1), sketched), partial(self._meet, values, sketched, float(t1))
 
-        def meet(hopefuls: Ints, t2: float) -> Neighbours:
-            if sketched and all(part.lens is sketched[0].lens for part in sketched):
-                lens, sketches, reach = sketched[0]
-                if len(sketched) > 1:
-                    sketches = np.concatenate([part.sketches for part in sketched])
-                    reach = np.concatenate([part.reach for part in sketched])
-            else:
-                lens = self._hint.lens or Lens.plain(self._geometry.metric, points, t1)
-                sketches, reach = lens.sketch(points, t1)
-            return founders.meet(lens, points, sketches, reach, hopefuls, t1, float(t2))
+    def _meet(
+        self, values: Values, sketched: list[_Sketched], t1: float, hopefuls: Ints, t2: float
+    ) -> Neighbours:
+        points = self._geometry.points(values)
+        if sketched and all(part.lens is sketched[0].lens for part in sketched):
+            lens, sketches, reach = sketched[0]
+            if len(sketched) > 1:
+                sketches = np.concatenate([part.sketches for part in sketched])
+                reach = np.concatenate([part.reach for part in sketched])
+        else:
+            lens = self._hint.lens or Lens.plain(self._geometry.metric, points, t1)
+            sketches, reach = lens.sketch(points, t1)
+        found, work = founders.meet(lens, points, sketches, reach, hopefuls, t1, float(t2))
+        self._spent += work
+        return found
 
-        return self._search(points, t1, sketched), meet
-
-    def _search(self, points: Floats, radius: float, sketched: list[_Sketched] | None) -> Neighbours:
+    def _search(self, values: Values, radius: float, sketched: list[_Sketched] | None) -> Neighbours:
         with self._lock:
-            pairs = len(points) * self._size
+            pairs = len(values) * self._size
             if pairs * exact.distance_work(self._geometry.width) < _NOT_WORTH_A_SIEVE:
-                starts = np.arange(len(points) + 1) * self._size
-                return self._confirm(points, starts, np.arange(pairs) % max(self._size, 1), radius)
+                starts, slots = np.arange(len(values) + 1) * self._size, np.arange(pairs) % max(self._size, 1)
+                return self._confirm(self._geometry.points(values), starts, slots, radius)
             parts: list[Neighbours] = []
-            while len(points):
-                sieve = self._tended_sieve(points, radius)
-                pieces = self._next_pieces(points)
+            while len(values):
+                sieve = self._tended_sieve(values, radius)
+                pieces = self._next_pieces(values)
                 answers = threads.each(partial(self._sift, sieve, radius), pieces)
                 for piece, (found, seen, work) in zip(pieces, answers, strict=True):
                     self._note(sieve, piece, radius, found, work)
                     parts.append(found)
                     if sketched is not None:
-                        sketched.append(seen)
-                    points = points[len(piece) :]
+                        sketched += seen
+                    values = values[len(piece) :]
             return stack(parts)
 
-    def _tended_sieve(self, points: Floats, radius: float) -> Sieve:
+    def _tended_sieve(self, values: Values, radius: float) -> Sieve:
         """The sieve, up to date.
 
         It is chosen afresh when a better one is likely, but only once searches have cost as much as choosing
@@ -133,40 +137,45 @@ class DenseIndex:
         centers = self._points[: self._size]
         if self._sieve is None:
             self._sieve = choice.first_sieve(self._geometry.metric, centers, radius, self._hint.lens)
-        self._sieve.follow(centers, min(len(points), _ROWS_AT_ONCE))
+        self._sieve.follow(centers, min(len(values), _ROWS_AT_ONCE))
         # Axes are dear to find, so more are tried only while the sieve could use more.
         size, dimensions = centers.shape
         axes = self._axes
         if self._sieve.lens.width > 0.7 * axes or not axes:
             axes = choice.more_axes(axes, dimensions)
         hopeful = axes > self._axes or self._work > 2 * self._usual_work
-        foreseen = self._spent + self._work * len(points)
+        foreseen = self._spent + self._work * len(values)
         if hopeful and size > 32 and foreseen > self._patience * choice.choosing_work(size, dimensions, axes):
+            points = self._geometry.points(spaced(values, 1024))
             better, self._work = choice.better_sieve(self._sieve, centers, points, radius, axes)
             self._patience = 1.5 * self._patience if better is self._sieve else 1.0
             self._sieve, self._hint.lens = better, better.lens
             self._axes, self._usual_work, self._spent = axes, self._work, 0.0
         return self._sieve
 
-    def _next_pieces(self, points: Floats) -> list[Floats]:
+    def _next_pieces(self, values: Values) -> list[Values]:
         """A piece for each thread that has enough to do. While the work is unknown, a short one."""
         if not self._work:
-            return [points[: max(16, min(_ROWS_AT_ONCE, (1 << 21) // self._size))]]
-        count = int(len(points) * self._work / _WORTH_A_THREAD)
-        count = min(count, threads.thread_count(), len(points)) if count > 1 else 1
-        rows = min(_ROWS_AT_ONCE, -(-len(points) // count))
-        return [points[start : start + rows] for start in range(0, min(len(points), count * rows), rows)]
+            return [values[: max(16, min(_ROWS_AT_ONCE, (1 << 21) // self._size))]]
+        count = int(len(values) * self._work / _WORTH_A_THREAD)
+        count = min(count, threads.thread_count(), len(values)) if count > 1 else 1
+        rows = min(_ROWS_AT_ONCE, -(-len(values) // count))
+        return [values[start : start + rows] for start in range(0, min(len(values), count * rows), rows)]
 
-    def _sift(self, sieve: Sieve, radius: float, points: Floats) -> tuple[Neighbours, _Sketched, float]:
-        sketches, reach = sieve.lens.sketch(points, radius)
-        parts, work, done = [], 0.0, 0
-        while done < len(points):
-            starts, slots, sieving = sieve.candidates(sketches[done:], reach[done:])
-            rows = len(starts) - 1
-            work += choice.search_work(sieve.lens, rows, sieving, len(slots))
-            parts.append(self._confirm(points[done : done + rows], starts, slots, radius))
-            done += rows
-        return stack(parts), _Sketched(sieve.lens, sketches, reach), work
+    def _sift(self, sieve: Sieve, radius: float, values: Values) -> tuple[Neighbours, list[_Sketched], float]:
+        parts, sketched, work = [], [], 0.0
+        step = max(256, _CACHED_NUMBERS // self._geometry.width)
+        for start in range(0, len(values), step):
+            points = self._geometry.points(values[start : start + step])
+            sketches, reach = sieve.lens.sketch(points, radius)
+            sketched.append(_Sketched(sieve.lens, sketches, reach))
+            while len(points):
+                starts, slots, sieving = sieve.candidates(sketches, reach)
+                rows = len(starts) - 1
+                work += choice.search_work(sieve.lens, rows, sieving, len(slots))
+                parts.append(self._confirm(points[:rows], starts, slots, radius))
+                points, sketches, reach = points[rows:], sketches[rows:], reach[rows:]
+        return stack(parts), sketched, work
 
     def _confirm(self, points: Floats, starts: Ints, slots: Ints, radius: float) -> Neighbours:
         distances = np.empty(len(slots))
@@ -175,9 +184,9 @@ class DenseIndex:
         )
         return Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]])
 
-    def _note(self, sieve: Sieve, points: Floats, radius: float, found: Neighbours, work: float) -> None:
+    def _note(self, sieve: Sieve, values: Values, radius: float, found: Neighbours, work: float) -> None:
         """Keeps account of a piece of a search."""
-        rows = len(points)
+        rows = len(values)
         self._spent += work
         self._work += (work / rows - self._work) * (rows / (rows + 64) if self._work else 1)
         self._usual_work = min(self._usual_work, self._work)
