@@ -43,6 +43,7 @@ def partial_fit(given: Input) -> CanopyClustering:
     model = CanopyClustering(t1=given.t1, t2=given.t2, metric=given.metric, max_canopies=10**7)
     for batch in batches(given.rows):
         model.partial_fit(batch)
+    assert model.t1_ == given.t1  # reading this also learns any short batch that was waiting
     return model
 
 

@@ -15,7 +15,7 @@ from stream_canopy.spaces.neighbours import stack
 
 # A chunk grows from this many rows while its hopefuls stay under half as many, since each row meets them all.
 _SHORTEST = 1024
-_CHUNK_NUMBERS = 1 << 18  # long vectors come in shorter chunks
+_CHUNK_NUMBERS = 1 << 17  # long vectors come in shorter chunks
 # Hopefuls are thinned out first if, judging by a few of them, they would make more pairs than this.
 _MOST_PAIRS, _FEW = 40_000, 32
 

@@ -31,7 +31,7 @@ def choosing_work(centers: int, dimensions: int, axes: int) -> float:
 def more_axes(axes: int, dimensions: int) -> int:
     """How many to try after that many. Past half of many dimensions, projecting costs what it saves."""
     most = min(dimensions, max(64, dimensions // 32 * 16), _WIDTHS[-1])
-    return min(most, max(32, 2 * axes, min(dimensions // 128 * 16, 128)))
+    return min(most, max(32, 2 * axes, min(dimensions // 128 * 16, 64)))
 
 
 def better_sieve(

@@ -19,7 +19,7 @@ EARTH_RADIUS = 6_371_008.8  # the mean radius, in metres
 
 def distance_work(dimensions: int) -> float:
     """Processor cycles to confirm one candidate, roughly."""
-    return 50 + 0.8 * dimensions
+    return 50 + 1.8 * dimensions
 
 
 @kernel(forceinline=True)
