@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 _REJECTION_LOG_SECONDS = 10.0
 _LATEST_MESSAGES = 100
+_STALLED_SECONDS = 30.0
+_STUCK_SECONDS = 300.0  # loading a very large model takes minutes
 
 
 class Vitals:
@@ -24,7 +26,8 @@ class Vitals:
         self.heartbeat = workers.Heartbeat(new_stamp(), socket.gethostname())
         self.messages = self.rejected = self.batches = 0  # since the process began
         self.batch_seconds = 0.0
-        self.reported_at = now()  # a worker that has long been silent is stuck
+        self.refinement_failed = False
+        self.reported_at = self._progressed_at = now()
         self._reported_messages = 0
         self._rejection_logged_at = -_REJECTION_LOG_SECONDS
 
@@ -32,6 +35,7 @@ class Vitals:
         self.messages += messages
         self.rejected += len(rejected)
         self.batches += 1
+        self._progressed_at = self._now()
         self.batch_seconds += seconds
         earlier = min(self.messages - messages, max(0, _LATEST_MESSAGES - messages))
         share = (self.heartbeat.rejected_share * earlier + len(rejected)) / (earlier + messages)
@@ -45,12 +49,36 @@ class Vitals:
         if state != heartbeat.state:
             level = logging.WARNING if state in ("full", "waiting") else logging.INFO
             log.log(level, "%s%s", state.capitalize(), detail and f": {detail}")
-        heartbeat.state, heartbeat.detail = state, detail
+        heartbeat.state = state
+        heartbeat.detail = self._trouble() or detail
+        if not heartbeat.lag or state != "running":
+            self._progressed_at = self._now()
         if (elapsed := self._now() - self.reported_at) > 0.5:
             heartbeat.rate = round((self.messages - self._reported_messages) / elapsed, 1)
             self.reported_at, self._reported_messages = self._now(), self.messages
         with suppress(Unavailable):
             workers.beat(self._store, heartbeat)
+
+    def stuck(self) -> str | None:
+        """Why a restart may help. It does not help with an outage, a full model or bad messages."""
+        silence = self._now() - self.reported_at
+        return f"stuck: the loop has not come round for {silence:.0f} s" if silence > _STUCK_SECONDS else None
+
+    def unready(self) -> str | None:
+        """Why records are not being clustered."""
+        heartbeat = self.heartbeat
+        if (idle := self._now() - min(self.reported_at, self._progressed_at)) > _STALLED_SECONDS:
+            return f"stalled: no progress for {idle:.0f} s"
+        if heartbeat.state != "running":
+            return ": ".join(filter(None, (heartbeat.state, heartbeat.detail)))
+        return self._trouble()
+
+    def _trouble(self) -> str | None:
+        if self.heartbeat.state in ("full", "waiting"):
+            return None
+        if self.heartbeat.rejected_share > 0.99 and self.rejected >= 10:
+            return "every recent message was rejected"
+        return None
 
     def beat_if_due(self) -> None:
         if self._now() - self.reported_at >= 1:

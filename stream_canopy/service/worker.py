@@ -277,6 +277,7 @@ class Worker:
             self.vitals.report("warming up", self._warm_up.advice())
             return
         self._fit.check(model)
+        self.vitals.refinement_failed = bool(self._upkeep.failure)
         if self._full:
             self.vitals.report("full", str(self._full))
         else:

@@ -189,6 +189,7 @@ class Commit:
         ended = [cluster for cluster, event in latest.items() if not is_live(event)]
         self._request["ended"] = [(cluster, merged.get(cluster, False)) for cluster in ended]
         self._delete["activity"] += ended
+        self._add["head"].update(event["event"] for event in events)
         for event in events:
             fields = ((name, event[name]) for name in _STREAMED.split() if name in event)
             self._events.append([text for name, value in fields for text in (name, _as_text(value))])

@@ -36,11 +36,11 @@ DURABLE = ("appendonly yes", "appendfsync no", "auto-aof-rewrite-percentage 0")
 class Chaos(ExitStack):
     """Each fault strikes in the middle of `burst` new records, and `check` follows once they are through."""
 
-    def __init__(self, seed, burst, given):
+    def __init__(self, seed, burst, given, broker=None):
         super().__init__()
         self.random, self.noise, self.burst = random.Random(seed), np.random.default_rng(seed), burst
         self.upsert = given.get("input.mode") == "upsert"
-        self._given = given
+        self._given, self._broker = given, broker
         self.workers, self.resumed_after = [], []
         self.sent = 0  # messages that must count
         self.live = {}  # upsert mode: each id's vector
@@ -49,7 +49,7 @@ class Chaos(ExitStack):
 
     def __enter__(self):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.kafka = self.enter_context(KafkaServer())
+        self.kafka = self.enter_context(KafkaServer(self._broker))
         self.redis = self.enter_context(RedisServer(*DURABLE, binary=redis_or_valkey()))
         self.proxy = self.enter_context(closing(Proxy(self.redis.port)))
         given = {"canopy.t1": T1, "canopy.t2": T2, "input.dimensions": 2, "refine.sample": 4}
@@ -265,7 +265,7 @@ class Chaos(ExitStack):
     def wait_for_cursors(self):
         def at_the_end():
             assert all(worker.poll() is None for worker in self.workers), "a worker has exited"
-            return self.cursors() == ends
+            return all(offset >= ends[partition] for partition, offset in self.cursors().items())
 
         ends = self.kafka.end_offsets(self.model.topic)
         wait_until(at_the_end, "the cursors to reach the end", PATIENCE)

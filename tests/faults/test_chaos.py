@@ -5,15 +5,24 @@ import pytest
 from tests.faults.chaos import Chaos
 from tests.servers.kafka import KafkaServer
 from tests.servers.process import wait_until
+from tests.service.harness import Rig
 
 # So that a dead worker is missed sooner than by default.
-HASTY = {"refine.every": "1s", "kafka.options": {"session.timeout.ms": 2500, "heartbeat.interval.ms": 300}}
+HASTY = {
+    "refine.every": "1s",
+    "kafka.options": {
+        "session.timeout.ms": 2500,
+        "heartbeat.interval.ms": 300,
+        "transaction.timeout.ms": 2000,
+    },
+}
+BROKER = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 300}
 UPSERTS = {"input.mode": "upsert", "kafka.client": "kafka-python"}
 
 
 @pytest.fixture(scope="class")
 def chaos(request):
-    with Chaos(1, 2000, HASTY | request.cls.given) as running:
+    with Chaos(1, 2000, HASTY | request.cls.given, BROKER) as running:
         yield running
 
 
@@ -43,8 +52,6 @@ class TestUpserts:
 
 
 def test_a_compacted_input_is_read_across_its_gaps(redis_server, name):
-    from tests.service.harness import Rig
-
     with KafkaServer({"log.cleaner.backoff.ms": 100}) as kafka:
         model = Rig(redis_server.url, name, {"canopy.t1": 1, "canopy.t2": 1}, kafka)
         for key, value in {
