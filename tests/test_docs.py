@@ -1,10 +1,11 @@
-"""The docs' `python` and `sh` blocks run, the commands in their `console` blocks exist, and links lead somewhere."""
+"""The docs' `python` and `sh` blocks run, their other commands exist, and their links lead somewhere."""
 
 import os
 import re
 import shlex
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -50,11 +51,7 @@ def test_commands_that_need_servers_have_real_options_and_settings(page):
         name, *arguments = shlex.split(line)
         options = {option for parameter in main.get_command(None, name).params for option in parameter.opts}
         assert {word for word in arguments if re.match("--?[a-z]", word)} <= options
-        config.load(
-            overrides=[
-                value for word, value in zip(arguments, arguments[1:], strict=False) if word == "--set"
-            ]
-        )
+        config.load(overrides=[value for word, value in pairwise(arguments) if word == "--set"])
 
 
 @pages_with("yaml")

@@ -330,7 +330,8 @@ def main(faults, records, seed, overrides):
         print(
             f"{done} faults over {chaos.sent:,} records and {len(chaos.model.counts()):,} canopies in "
             f"{(time.monotonic() - started) / 60:.0f} min: nothing lost or counted twice. After a kill, work "
-            f"resumed in {np.median(chaos.resumed_after):.1f} s (median), {max(chaos.resumed_after):.1f} s at most."
+            f"resumed in {np.median(chaos.resumed_after):.1f} s (median), "
+            f"{max(chaos.resumed_after):.1f} s at most."
         )
 
 
