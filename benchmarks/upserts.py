@@ -1,5 +1,6 @@
 """Upsert mode on generated people as the model grows, and agglomerative merging beside scikit-learn."""
 
+import gc
 import resource
 import sys
 from collections.abc import Iterator, Sequence
@@ -92,6 +93,7 @@ def _packed(rows: list[dict[str, Any]]) -> list[bytes]:
 
 
 def _grow(size: int, first: list[bytes], later: list[bytes], changed: list[bytes]) -> list[str]:
+    gc.set_threshold(200_000)  # as the commands do
     warmup = [row for packed in first[:2] for row in msgspec.msgpack.decode(packed)]
     shape = settle(config.build({"input": {"kind": "record"}}), Documents(warmup))
     _Engine(shape).take(changed)  # loads the kernels

@@ -6,10 +6,10 @@ A canopy can be retired ahead of the queue as long as nothing in the queue lies 
 
 from collections.abc import Iterator
 from itertools import pairwise, repeat
-from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.change import Change
@@ -23,7 +23,7 @@ _RERUN_IN_ORDER = 32
 _COMPARED_ON_ARRIVAL = 16
 
 
-class Step(NamedTuple):
+class Step(Struct, gc=False):
     row: int
     event: str
     old: Record | None
@@ -37,7 +37,9 @@ class Learning:
         self._queue: dict[str, Step] = {}  # by record id
         self._awaited: set[int] = set()  # the canopies that queued records lie in, as far as `_lies_in` knows
         self._lies_in: dict[tuple[str, bytes], list[int]] = {}  # by group and value
-        self._asked: list[tuple[Record, list[Record]]] = []  # new values, and whose cluster each may take
+        self._asked: list[
+            tuple[Record, tuple[Record, ...]]
+        ] = []  # new values, and whose cluster each may take
 
     def run(self) -> Change:
         arrivals, held, queue = self._arrivals(), self.model.kept.by_id, self._queue
@@ -116,7 +118,7 @@ class Learning:
         self._queue.clear()
         self._awaited.clear()
         answers = self._place([step.new for step in steps if step.new is not None])
-        for row, event, old, new in steps:
+        for row, event, old, new in map(astuple, steps):
             if new is not None:
                 new.canopies, new.distance, spawned, cluster = next(answers)
                 if spawned:
@@ -145,14 +147,18 @@ class Learning:
             # Between the plans of one refinement, the old labeller may name a cluster that has ended.
             new.cluster = label if label in model.kept.by_cluster else None
         elif model.refined:
-            former = [old] if old is not None and old.group == new.group else []
-            self._asked += [(new, model.witnesses(new.canopies, _COMPARED_ON_ARRIVAL)), (new, former)]
+            witnesses = model.witnesses(new.canopies, _COMPARED_ON_ARRIVAL)
+            # The label is provisional and each witness is dear, so one speaks for each cluster.
+            if speakers := {record.cluster: record for record in reversed(witnesses)}:
+                self._asked.append((new, tuple(speakers.values())))
+            if old is not None and old.group == new.group:
+                self._asked.append((new, (old,)))
 
     def _label(self) -> None:
         """A new value keeps its record's cluster if it is near the old one, or else takes a neighbour's."""
-        if not (asked := [question for question in self._asked if question[1]]):
+        if not self._asked:
             return
-        records, witnesses = zip(*asked, strict=True)
+        records, witnesses = zip(*self._asked, strict=True)
         clusters: dict[int, str] = {}
         for record, near in zip(
             records, self.model.nearest(self.model.values_of(records), witnesses), strict=True

@@ -7,7 +7,7 @@ import numpy as np
 from stream_canopy.engine.change import Plan
 from stream_canopy.refine.clusters import ClusterEvent, is_live
 from stream_canopy.refine.linkage import Edges, components
-from stream_canopy.spaces.base import Ints
+from stream_canopy.spaces.base import Flags, Ints
 
 RECORDS = 1_000  # described at once; they seldom make more steps than a plan takes
 STEPS = 2_000  # events and moves in one plan
@@ -15,18 +15,24 @@ STEPS = 2_000  # events and moves in one plan
 Move = tuple[str, str, str]  # a record's id, its group and its new cluster
 
 
-def independent_runs(labels: Ints, previous: Sequence[str | None]) -> list[Ints]:
-    """The rows in runs of about `RECORDS`, with no old or new cluster in two runs."""
-    part_of: dict[str, int] = {}
-    rows = [row for row, cluster in enumerate(previous) if cluster]
-    parts = labels[rows].astype(np.int32)
-    # Each part is linked to the first part that took from the same old cluster.
-    firsts = np.fromiter(map(part_of.setdefault, filter(None, previous), parts.tolist()), np.int32)
-    linked = components(int(labels.max()) + 1, Edges(parts, firsts, np.zeros(len(rows))))[labels]
-    sizes = np.bincount(linked)
-    runs = ((np.cumsum(sizes) - sizes) // RECORDS)[linked]
+def changed_runs(labels: Ints, previous: Sequence[str | None], touched: Flags) -> list[Ints]:
+    """The rows in runs of about `RECORDS`, with no old or new cluster in two runs.
+
+    A part is left out if it is just one old cluster and none of its rows is `touched`.
+    """
+    first_of: dict[str | None, int] = {}
+    # Each row is linked to the first row of its old cluster.
+    firsts = np.fromiter(map(first_of.setdefault, previous, range(len(labels))), np.int64)
+    rows = np.flatnonzero(firsts != first_of.get(None, -1))
+    links = Edges(labels[rows].astype(np.int32), labels[firsts[rows]].astype(np.int32), np.zeros(len(rows)))
+    linked = components(int(labels.max()) + 1, links)[labels]
+    leaders = np.unique(linked, return_index=True)[1][linked]
+    differs = touched | (labels != labels[leaders]) | (firsts != firsts[leaders])
+    rows = np.flatnonzero(np.bincount(linked, differs)[linked])
+    sizes = np.bincount(linked[rows])
+    runs = ((np.cumsum(sizes) - sizes) // RECORDS)[linked[rows]]
     order = np.argsort(runs, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(runs[order])) + 1)
+    return np.split(rows[order], np.flatnonzero(np.diff(runs[order])) + 1) if len(rows) else []
 
 
 class Planner:

@@ -12,7 +12,7 @@ from stream_canopy.canopy.centers import Centers
 from stream_canopy.engine import sampling
 from stream_canopy.engine.change import Ledger, Plan
 from stream_canopy.engine.kept.base import HeldModel
-from stream_canopy.engine.kept.plans import Move, Planner, independent_runs
+from stream_canopy.engine.kept.plans import Move, Planner, changed_runs
 from stream_canopy.engine.kept.records import Record, in_arrival_order
 from stream_canopy.refine.agglomerative import stopping_distance
 from stream_canopy.refine.clusters import ClusterEvent, Partition, Report, Sample
@@ -45,25 +45,7 @@ class Refiner:
         model.kept.journal = {}
         shrunk = self._shrunk(ledger)
         for group in sorted(changed.keys() | shrunk.keys()):
-            emptied = [cluster for cluster in shrunk[group] if cluster not in model.kept.by_cluster]
-            labeller = None
-            if records := self._region(group, changed.get(group, []), shrunk[group]):
-                sample, parts = self._partition(group, records)
-                planner.plan.report.add(parts.report)
-                ids = np.empty(parts.labels.max() + 1, object)
-                for rows in independent_runs(parts.labels, [record.cluster for record in records]):
-                    own, labels = np.unique(parts.labels[rows], return_inverse=True)
-                    run = [records[row] for row in rows.tolist()]
-                    ids[own], events, moves = self._announce(run, sample.values[rows], labels, ledger)
-                    yield from planner.add(self._in_group(events, group), moves)
-                if model.reach is None:
-                    labeller = parts.labeller(ids.tolist())
-                else:
-                    self._index(group, changed.get(group, []))
-            if labeller or group in model.labellers:
-                planner.plan.labellers[group] = labeller
-            if emptied:
-                yield from planner.add(self._in_group(retire(ledger.clusters(emptied)).events, group), [])
+            yield from self._refine(group, changed.get(group, []), shrunk[group], ledger, planner)
         if changed or shrunk:
             planner.plan.moves |= {"refined": version, "recipe": self._recipe}
         yield planner.plan
@@ -81,6 +63,32 @@ class Refiner:
                 model.labellers[group] = parts.labeller(ids)
         model.refined = model.version
         return report
+
+    def _refine(
+        self, group: str, fresh: list[Record], shrunk: list[str], ledger: Ledger, planner: Planner
+    ) -> Iterator[Plan]:
+        model, labeller = self.model, None
+        emptied = [cluster for cluster in shrunk if cluster not in model.kept.by_cluster]
+        if records := self._region(group, fresh, shrunk):
+            sample, parts = self._partition(group, records)
+            planner.plan.report.add(parts.report)
+            previous = [record.cluster for record in records]
+            ids = np.empty(parts.labels.max() + 1, object)
+            ids[parts.labels] = previous
+            stale = {None, *shrunk, *(record.cluster for record in fresh)}
+            for rows in changed_runs(parts.labels, previous, np.array([old in stale for old in previous])):
+                own, labels = np.unique(parts.labels[rows], return_inverse=True)
+                run = [records[row] for row in rows.tolist()]
+                ids[own], events, moves = self._announce(run, sample.values[rows], labels, ledger)
+                yield from planner.add(self._in_group(events, group), moves)
+            if model.reach is None:
+                labeller = parts.labeller(ids.tolist())
+            else:
+                self._index(group, fresh)
+        if labeller or group in model.labellers:
+            planner.plan.labellers[group] = labeller
+        if emptied:
+            yield from planner.add(self._in_group(retire(ledger.clusters(emptied)).events, group), [])
 
     def _catch_up(self, ledger: Ledger) -> dict[str, list[Record]]:
         """The records that no refinement has seen, by group."""
