@@ -200,9 +200,12 @@ class _Consumer:
         self._topic = client.kafka.topics.input
         self._consumer = client.build(library.Consumer, _CONSUMER | {"group.id": client.kafka.group_id})
         self._positions: dict[int, int] = {}
+        # The rebalance callback reports the first. librdkafka looks up the group even if it never joins.
+        self._harmless = {KafkaError._MAX_POLL_EXCEEDED, failures.GROUP_DENIED}
         self.membership = Membership()
 
     def join(self) -> None:
+        self._harmless.remove(failures.GROUP_DENIED)
         self._consumer.subscribe([self._topic], on_assign=self._assigned, on_revoke=self._revoked)
 
     def _assigned(self, consumer: library.Consumer, assigned: list[TopicPartition]) -> None:
@@ -246,7 +249,7 @@ class _Consumer:
             self._positions[event.partition()] = event.offset()
         elif code in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
             raise OutOfRange(event.partition())
-        elif code != KafkaError._MAX_POLL_EXCEEDED:  # which the rebalance callback reports too
+        elif code not in self._harmless:
             raise KafkaException(event.error())
 
     def _columns(self, partition: int, messages: list[Any]) -> Run:

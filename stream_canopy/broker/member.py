@@ -43,8 +43,9 @@ class Member(InputTopic):
             runs = self._consumer.poll(limit, timeout)
             # If the topic is deleted and made again, a library may read on from the old offset.
             self._astray |= self.topic_id() != self._joined_id
-        except (Unavailable, OutOfRange):
+        except (Unavailable, OutOfRange) as error:
             self._astray = True
+            self._publisher.met_outage |= isinstance(error, Unavailable)
             raise
         return runs if self._reading and not self.rebalanced() else []
 

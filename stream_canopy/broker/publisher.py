@@ -60,12 +60,16 @@ class Publisher:
         self._started = self._landed = 0.0
         self._plan: ProducerPlan | None = None
         self.confirmed: dict[int, Position] = {}
-        self.released = False
+        self.released = self.met_outage = False
 
     def ready(self) -> None:
         """Settles what is in flight. Unless that went well, replaces the producer, which aborts it."""
         with suppress(Interrupted):
             self.finish()
+        if self.met_outage:
+            # librdkafka's first transaction after an outage can wait on a lost coordinator for ever.
+            self.met_outage = False
+            self._discard()
         if self._producer or not self.limits:
             return
         for topic, limit in self.limits.items():

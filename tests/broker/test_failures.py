@@ -7,8 +7,10 @@ import time
 from contextlib import ExitStack, suppress
 
 import pytest
+from kafka.producer.transaction_manager import TxnOffsetCommitHandler
 
 from stream_canopy import broker
+from stream_canopy.broker import kafka_python
 from stream_canopy.broker.protocol import Interrupted, Position
 from stream_canopy.errors import CanopyError, SettingsError, Unavailable
 from stream_canopy.formats.wire import Outgoing
@@ -101,7 +103,7 @@ def test_an_output_topic_that_can_never_take_the_message_stops_the_worker(rig):
 def test_a_publish_that_outlasts_its_transaction_gets_longer_next_time(rig):
     class Slow(list):
         def __iter__(self):
-            time.sleep(1.05)
+            time.sleep(1.4)
             return super().__iter__()
 
     member = rig.owner(options={"transaction.timeout.ms": 1000})
@@ -111,8 +113,9 @@ def test_a_publish_that_outlasts_its_transaction_gets_longer_next_time(rig):
     with pytest.raises(Interrupted):
         member.confirm()
     member.take()
-    member.publish(*outbox)
-    member.confirm()
+    if not member.committed([0]):  # the first try may have landed late
+        member.publish(*outbox)
+        member.confirm()
     member.publish(rig.outputs(b"quick"), {0: Position(2, "stamp")})
     member.publish(rig.outputs(b"usual"), {0: Position(3, "stamp")})
     member.confirm()
@@ -180,3 +183,27 @@ def test_an_outage_raises_unavailable_and_work_goes_on_after_it(name, capfd):
         kafka.start()
         at_once(recover, workers)
     assert capfd.readouterr() == ("", "")
+
+
+def test_offsets_that_no_transaction_will_ever_end_are_released(name, monkeypatch):
+    """A broker gets here by a race when it is killed. This one is told not to check what it is sent."""
+    monkeypatch.setattr(kafka_python, "COMMITTED_TIMEOUT", 1)
+    unchecked = {"transaction.partition.verification.enable": "false"}
+    with KafkaServer(unchecked) as kafka, Rig(kafka, name, "kafka-python") as rig:
+        kafka.create_topic(rig.input)
+        member = rig.owner()
+        member.publish(rig.outputs(b"once"), {0: Position(1, "stamp")})
+        member.confirm()
+        wait_until(rig.published, "the markers")
+        transactions = member._publisher._producer._producer._transaction_manager
+        offsets = kafka_python._stamped(rig.input, {0: Position(1, "stamp")})
+        stray = TxnOffsetCommitHandler(transactions, member._taken.metadata, offsets, None).request
+        connections = member._client._admin._manager
+        connections.run(connections.send, stray)
+
+        with pytest.raises(Unavailable, match="the group's offsets"):
+            member.committed([0])
+        member.take()
+        monkeypatch.undo()
+        assert member.committed([0]) == {0: Position(1, "stamp")}
+        assert rig.published() == [b"once"]
