@@ -75,7 +75,11 @@ def valley(distances: Floats, records: int, highest: float) -> float:
 
     A wide valley leaves the choice open. It then goes by how far the duplicates found so far spread.
     """
-    distances, links = np.sort(distances), _LINKS[: np.searchsorted(_LINKS, highest + 1e-9)]
+    distances = np.sort(distances)
+    # Past both heaps nothing is added either, so the threshold only rises while some records stay apart.
+    if len(distances) > (crowded := int(0.9 * records)):
+        highest = min(highest, max(USUAL_LINK, distances[crowded]))
+    links = _LINKS[: np.searchsorted(_LINKS, highest + 1e-9)]
     below = np.searchsorted(distances, links)
     density = np.exp(-0.5 * ((links[:, None] - distances) / _SMOOTHING) ** 2).sum(1) * _STEP / _SMOOTHING
     growth = np.log((density + 1) / (below + 10) + _NEGLIGIBLE)

@@ -27,7 +27,7 @@ class Column(Struct, kw_only=True):
     keyed: bool = True  # whether it gives tokens for the canopies
     presence: float = 1.0  # the share of records that have it
     day_first: bool = False  # how to read 03/04/2020
-    spread: float = 1.0  # the usual gap between two records' numbers, dates or places
+    spread: float = 1.0  # three gaps in four between two records' numbers, dates or places are smaller
     origin: float = 0.0  # a round number near their middle
     given_scale: float | None = None
 

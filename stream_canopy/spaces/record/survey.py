@@ -35,6 +35,8 @@ _CODE_WORDS = {
     "isbn",
 }
 _DAY_AND_MONTH = re.compile(r"(\d\d?)\D(\d\d?)\D\d\d")
+_PLAIN_DIGITS = re.compile(r"\+?\d+(\.0)?")
+_SHORT_CODE = re.compile(r"(?=.{,9}$)[A-Za-z]*\d\w*( [A-Za-z]*\d\w*)?")  # such as the postcode SW1A 1AA
 _SERIAL = re.compile(r"(?=.*\d)[\w-]{1,64}")
 _EXPECTED = {"number": "a number", "date": "a date", "geo": "a latitude and longitude"}
 
@@ -135,11 +137,10 @@ def _form_of(texts: list[str], cells: list[Any], counts: Counter[str]) -> Form:
     if _mostly(lambda text: len(text) <= 40 and measures.read_date(text, False, whole=True), texts):
         return "date" if _mostly(lambda text: ":" in text and "00:00:00" not in text, texts) else "day"
     if _mostly(_is_number, texts):
-        amounts = measures.numbers(texts)[:, 0]
-        marked = sum(not text.lstrip("+").removesuffix(".0").isdigit() for text in texts)
-        return "number" if marked > (1 - _MOST) * len(texts) or (amounts < 0).mean() > 0.02 else "code"
+        marked = sum(_is_number(text) and not _PLAIN_DIGITS.fullmatch(text) for text in texts)
+        return "number" if marked > 0.03 * len(texts) else "code"
     letters = "".join(cleaning.codes(texts))
-    if sum(map(str.isdigit, letters)) > 0.7 * len(letters) or _mostly(_is_short_code, texts):
+    if sum(map(str.isdigit, letters)) > 0.7 * len(letters) or _mostly(_SHORT_CODE.fullmatch, texts):
         return "code"
     # A few values, each of them common, are a list to choose from; a near miss is then another choice.
     common = sum(count for text, count in counts.most_common(_MOST_LABELS) if count >= 3 and len(text) <= 20)
@@ -154,7 +155,7 @@ def _describe(column: Column, cells: list[Any]) -> None:
         gaps = _random_gaps(points)
         if gaps.any():
             # Rounded, so that no record's value can be read from them.
-            column.spread = float(f"{np.median(gaps[gaps > 0]):.2g}")
+            column.spread = float(f"{np.quantile(gaps[gaps > 0], 0.75):.2g}")
             column.origin = (
                 0.0 if column.form == "geo" else round(np.median(points) / column.spread) * column.spread
             )
@@ -185,11 +186,6 @@ def _mostly(fits: Callable[[Any], object], items: Sequence[Any]) -> bool:
 
 def _is_number(text: str) -> bool:
     return not math.isnan(measures.read_number(text))
-
-
-def _is_short_code(text: str) -> bool:
-    """Such as the postcode SW1A 1AA."""
-    return len(text) <= 9 and all(not part.isalpha() and not part.isdigit() for part in text.split())
 
 
 def _is_place(cell: Any) -> bool:
