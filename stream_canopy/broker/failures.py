@@ -9,6 +9,7 @@ UNKNOWN_TOPIC = 3
 TOO_LARGE = (10, 18)
 TOPIC_DENIED = 29
 GROUP_DENIED = 30
+CLUSTER_DENIED = 31
 TOPIC_EXISTS = 36
 TRANSACTIONS_DENIED = 53
 BAD_CREDENTIALS = 58
@@ -18,7 +19,6 @@ _HOPELESS = {
     17: "the topic's name is not valid",
     23: "workers of another kind use this consumer group; choose another kafka.group_id",
     26: "the session timeout is outside the broker's range; set session.timeout.ms in kafka.options",
-    31: "the account lacks a permission on the cluster",
     33: "the broker does not offer this kafka.security.mechanism",
     34: "the listener takes no SASL; check kafka.security.protocol",
     35: "the broker does not support the request",
@@ -36,6 +36,8 @@ def failure(kafka: KafkaSettings, code: int | None, detail: str, doing: str, nee
     """`doing` completes "cannot ...", and `needs` is the permission on a topic that it takes."""
     reasons = _HOPELESS | {
         TOPIC_DENIED: f"the account needs this permission on the topic: {needs}",
+        # What a producer is told when its account may write to no topic at all.
+        CLUSTER_DENIED: f"the account needs this permission on the topic: {needs}",
         GROUP_DENIED: f"the account needs the Read permission on group {kafka.group_id}",
         TRANSACTIONS_DENIED: (
             f"the account needs the Write permission on transactional ids that start with "
