@@ -95,7 +95,7 @@ class CanopyClustering(ClusterMixin, BaseEstimator):
         if self.__sklearn_is_fitted__():
             self._stream.learn(self._matrix(X))
         else:
-            settings, matrix = settings_from(vars(self)), self._matrix(X, first=True)
+            settings, matrix = settings_from(self.__dict__), self._matrix(X, first=True)
             stream = Stream(settings, matrix)
             stream.learn(matrix)
             self._stream: Stream = stream

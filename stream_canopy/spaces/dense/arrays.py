@@ -15,7 +15,7 @@ def with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
     """The array, or a copy with at least that many rows. The new ones are unset, and free until used."""
     if rows <= len(array):
         return array
-    grown = aligned_empty((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
+    grown = aligned_empty((1 << (rows - 1).bit_length(), *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown
 

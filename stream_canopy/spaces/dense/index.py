@@ -1,5 +1,6 @@
 """The centers of one group. A sieve proposes candidates, and float64 distances decide."""
 
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -143,9 +144,10 @@ class DenseIndex:
         axes = self._axes
         if self._sieve.lens.width > 0.7 * axes or not axes:
             axes = choice.more_axes(axes, dimensions)
-        hopeful = axes > self._axes or self._work > 2 * self._usual_work
-        foreseen = self._spent + self._work * len(values)
-        if hopeful and size > 32 and foreseen > self._patience * choice.choosing_work(size, dimensions, axes):
+        price = self._patience * choice.choosing_work(size, dimensions, axes)
+        if axes == self._axes:
+            price *= 3 if self._work > 2 * self._usual_work else math.inf
+        if size > 32 and self._spent + self._work * len(values) > price:
             points = self._geometry.points(spaced(values, 1024))
             better, self._work = choice.better_sieve(self._sieve, centers, points, radius, axes)
             self._patience = 1.5 * self._patience if better is self._sieve else 1.0
