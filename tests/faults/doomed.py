@@ -35,24 +35,6 @@ if __name__ == "__main__":
 
     surround(Store, "script", STEPS[0], STEPS[1], lambda name, request, *outboxes: bool(outboxes))
     for producer in (librdkafka._Producer, kafka_python._Producer):
-        surround(producer, "commit", STEPS[2], STEPS[4])
-
-        def dying_in_mid_transaction(self, plan, *arguments, start=producer.__init__):
-            start(self, plan, *arguments)
-            self._producer = _Watched(self._producer)
-
-        producer.__init__ = dying_in_mid_transaction
-
-    class _Watched:
-        def __init__(self, producer):
-            self._watched = producer
-
-        def __len__(self):
-            return len(self._watched)
-
-        def __getattr__(self, name):
-            if name == "commit_transaction":  # the messages and offsets are with the broker by now
-                reach(STEPS[3])
-            return getattr(self._watched, name)
-
+        surround(producer, "send_offsets", STEPS[2], None)
+        surround(producer, "commit", STEPS[3], STEPS[4])
     main(sys.argv[2:])

@@ -228,3 +228,19 @@ def test_thresholds_that_do_not_fit_are_reported_with_better_ones(rig, caplog, t
     model.run()
     assert said in caplog.text and "canopy.t2=" in caplog.text
     assert said.encode() in model.redis.hget(model.key("head"), "misfit")
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_ten_topics_over_shared_filler_words_with_any_number_of_workers(rig, count):
+    random, filler = np.random.default_rng(0), [f"filler{n}" for n in range(20)]
+    model = rig(AUTO | {"input.kind": "text", "refine.every": "1h"}, partitions=4)
+    crew = [model.worker() for _ in range(count)]
+    steps(crew, 6)
+    for topic in random.permutation(2000) % 10:
+        words = [*(f"topic{topic}word{n}" for n in random.choice(12, 4, False)), *random.choice(filler, 4)]
+        model.send([{"text": " ".join(words)}])
+    for seconds in (2, 2, 2, 2, 3600):
+        model.clock.sleep(seconds)
+        steps(crew, 6)
+    sizes = [cluster["size"] for cluster in model.clusters().values()]
+    assert sum(sizes) == 2000 and 10 <= len(sizes) <= 12 and max(sizes) < 220
