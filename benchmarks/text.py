@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from drain3 import TemplateMiner
 from drain3.template_miner_config import TemplateMinerConfig
-from scipy.sparse import csr_array
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import normalized_mutual_info_score
@@ -22,7 +21,7 @@ from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.local import LocalModel
 from stream_canopy.engine.shape import settle
 from stream_canopy.spaces.documents import Documents
-from stream_canopy.spaces.sparse import SparseSpace
+from stream_canopy.spaces.tokens.space import objects
 
 SYSTEMS = ("android", "apache", "bgl", "hdfs", "linux", "openssh", "openstack", "windows")
 BATCH = 10_000
@@ -144,23 +143,20 @@ def topics(options: Options) -> Table:
 
 
 def index_growth(quick: bool) -> Table:
-    """Rows of 3 words that all share and 9 from a vocabulary of two million, even or by Zipf's law."""
-    sizes, queries, vocabulary = (1000, 3000) if quick else (10_000, 100_000, 1_000_000), 2000, 2_000_000
-    generator, count = np.random.default_rng(0), sizes[-1] + queries
-    space = SparseSpace(config.build({"canopy": {"metric": "cosine"}}), {"dimensions": vocabulary + 3})
-    table = Table("text-index", ["other words", "radius", *(f"{size:,} centers, µs" for size in sizes)])
+    """Texts of 3 words that all share and 9 from a vocabulary of two million, even or by Zipf's law."""
+    sizes, queries, vocabulary = (1000, 3000) if quick else (10_000, 100_000, 1_000_000), 1000, 2_000_000
+    table = Table("text-index", ["other words", "radius", *(f"µs at {size:,} centers" for size in sizes)])
     for name in ("even", "Zipf"):
-        draws = generator.random((count, 9))
-        words = (draws * vocabulary if name == "even" else vocabulary**draws).astype(np.int64) + 3
-        columns = np.hstack([np.tile(np.arange(3), (count, 1)), words]).ravel()
-        matrix = csr_array((np.ones(len(columns)), columns, np.arange(count + 1) * 12))
-        values, index = space.from_matrix(matrix), space.index()
-        taken: dict[float, list[str]] = {0.3: [], 0.5: []}
+        draws = np.random.default_rng(0).random((sizes[-1] + queries, 9))
+        words = (draws * vocabulary if name == "even" else vocabulary**draws).astype(np.int64)
+        texts = objects([f"in all texts {row.tolist()}" for row in words])
+        shape = settle(config.build({"input": {"kind": "text"}}), messages(texts[:10_000])[0])
+        index = shape.space.index()
+        taken: dict[float, list[str]] = {0.3: [], 0.6: []}
         for size in sizes:
-            index.add(values[len(index) : size])
+            index.add(texts[len(index) : size])
             for radius, row in taken.items():
-                row.append(
-                    f"{seconds(partial(index.search, values[-queries:], radius), 2) / queries * 1e6:.1f}"
-                )
+                search = partial(index.search, texts[-queries:], radius)
+                row.append(f"{seconds(search, 2) / queries * 1e6:.1f}")
         table.rows += [[name, radius, *row] for radius, row in taken.items()]
     return table

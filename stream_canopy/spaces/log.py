@@ -2,7 +2,7 @@
 
 import re
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from stream_canopy.spaces.strings import read_strings, warm_up_strings, without
 from stream_canopy.spaces.templates import NOTHING_KNOWN, Vocabulary, find_templates, merge_values, skeletons
 from stream_canopy.spaces.tokens.hashes import hash_of, mix
 from stream_canopy.spaces.tokens.index import TokenIndex
-from stream_canopy.spaces.tokens.rows import Rows, distances, spans
-from stream_canopy.spaces.tokens.space import TokenSpace, objects
+from stream_canopy.spaces.tokens.rows import Rows, distances, spans, starts_of
+from stream_canopy.spaces.tokens.space import RowCache, TokenSpace, objects
 from stream_canopy.spaces.tokens.tokenizer import count_tokens
 from stream_canopy.spaces.tokens.weights import MOST_TOKENS
 
@@ -25,7 +25,7 @@ LONGEST_TEMPLATE = 4000
 
 # Beside a line's words, which weigh 1 together. It puts lines whose fixed words differ beyond the default
 # threshold however long they are, and leaves within it those that share half their words and all fixed ones.
-_SKELETON_WEIGHT = 0.6
+_OUTLINE_WEIGHT = 0.6
 _THRESHOLDS = {"jaccard": 0.5, "cosine": 0.33}
 
 _SIGN = re.compile(r"(?<![\w>.-])[-+.~]{1,2}<\*>")
@@ -71,6 +71,20 @@ class _Patterns:
         return words.take(np.array([place_of[line] for line in lines], np.int64))
 
 
+class _Masked(NamedTuple):
+    """Lines with their values masked, and which are then the same."""
+
+    words: Words
+    outlines: Ints
+    hashes: Ints  # of the distinct lines, ascending
+    firsts: Ints  # a line with each hash
+    copies: Ints  # each line's place in `hashes`
+
+    @property
+    def distinct(self) -> Words:
+        return self.words.take(self.firsts)
+
+
 class LogSpace(TokenSpace):
     """The state has the hashes of the warm-up's fixed `words`, and of its `templates` that have blanks."""
 
@@ -81,6 +95,7 @@ class LogSpace(TokenSpace):
     def __init__(self, settings: Settings, state: State) -> None:
         super().__init__(settings, state)
         self._patterns = _Patterns(settings.input)
+        self._cache = RowCache()
         self._vocabulary = Vocabulary(*(np.frombuffer(state[key], "<i8") for key in ("words", "templates")))
 
     @classmethod
@@ -113,47 +128,51 @@ class LogSpace(TokenSpace):
         rows, copies = self.distinct_rows(values)
         return rows.take(copies)
 
-    def distinct_rows(self, values: Values, skeleton_weight: float = _SKELETON_WEIGHT) -> tuple[Rows, Ints]:
+    def distinct_rows(self, values: Values) -> tuple[Rows, Ints]:
         """A row for each distinct masked line, and which of them each value has."""
-        words, copies, outlines = self._words(values)
-        hashes, owners, tags = words.hashes, words.owners, words.tags
-        fixed = hashes != VALUE
-        ends = np.cumsum(np.bincount(owners[fixed], minlength=len(tags)))
-        # The line's own hash counts as one more word, so that the order of the words matters a little.
-        tokens = np.insert((hashes + tags[owners])[fixed], ends, mix(skeletons(words)))
-        outline = mix(outlines + 1)
-        starts = np.append(0, ends + np.arange(1, len(ends) + 1))
-        sizes = np.diff(starts)
-        rows = count_tokens(np.append(0, np.cumsum(sizes + 1)), np.insert(tokens, starts[1:], outline))
-        owners = rows.owners
-        weights = np.where(rows.tokens == outline[owners], skeleton_weight, rows.weights / sizes[owners])
-        return Rows.of(
-            rows.starts, rows.tokens, np.sqrt(weights) if self.metric == "cosine" else weights
-        ), copies
+        lines = self._mask(values)
 
-    def _words(self, values: Values) -> tuple[Words, Ints, Ints]:
-        """The distinct masked lines, which of them each value is, and their outlines."""
+        def make(hashes: list[int]) -> Rows:
+            firsts = lines.firsts[np.searchsorted(lines.hashes, hashes)]
+            return self._weigh(lines.words.take(firsts), lines.outlines[firsts], _OUTLINE_WEIGHT)
+
+        return self._cache.rows(lines.hashes.tolist(), make), lines.copies
+
+    def _mask(self, values: Values) -> _Masked:
         words = self._patterns.words(values.tolist())
-        lines, outlines = self._vocabulary.apply(words)
-        _, firsts, copies = np.unique(lines, return_index=True, return_inverse=True)
-        return words.take(firsts), copies, outlines[firsts]
+        hashes, outlines = self._vocabulary.apply(words)
+        return _Masked(words, outlines, *np.unique(hashes, return_index=True, return_inverse=True))
+
+    def _weigh(self, words: Words, outlines: Ints, outline_weight: float) -> Rows:
+        """Each line's tokens: its words; its hash, so that their order matters a little; and its outline."""
+        owners, fixed, outlines = words.owners, words.hashes != VALUE, mix(outlines + 1)
+        sizes = np.bincount(owners[fixed], minlength=len(outlines))
+        extras = np.column_stack([mix(skeletons(words)), outlines]).ravel()
+        tokens = np.insert((words.hashes + words.tags[owners])[fixed], np.cumsum(sizes).repeat(2), extras)
+        rows = count_tokens(starts_of(sizes + 2), tokens)
+        owners = rows.owners
+        weights = np.where(
+            rows.tokens == outlines[owners], outline_weight, rows.weights / (sizes + 1)[owners]
+        )
+        return Rows.of(rows.starts, rows.tokens, np.sqrt(weights) if self.metric == "cosine" else weights)
 
     def index(self) -> CenterIndex:
         return _LineIndex(self)
 
     def expensive(self, values: Values, left: Ints, right: Ints) -> Floats:
-        rows, copies = self.distinct_rows(values, skeleton_weight=0)
-        return distances(self.metric, rows, copies[left], rows, copies[right])
+        lines = self._mask(values)
+        rows = self._weigh(lines.distinct, lines.outlines[lines.firsts], outline_weight=0)
+        return distances(self.metric, rows, lines.copies[left], rows, lines.copies[right])
 
     def alike(self, values: Values) -> Ints:
-        words, copies, _ = self._words(values)
-        templates, template_of = find_templates(words, self._vocabulary.templates)
-        return skeletons(merge_values(templates))[template_of[copies]]
+        lines = self._mask(values)
+        templates, template_of = find_templates(lines.distinct, self._vocabulary.templates)
+        return skeletons(merge_values(templates))[template_of[lines.copies]]
 
     def typical(self, values: Values, weights: Floats, starts: Ints) -> list[Any]:
         """The first line of the form that weighs most in its run."""
         runs = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        forms = np.unique(runs * len(values) + self._words(values)[1], return_inverse=True)[1]
+        forms = np.unique(runs * len(values) + self._mask(values).copies, return_inverse=True)[1]
         return self.plain(values[np.lexsort((-np.bincount(forms, weights)[forms], runs))[starts[:-1]]])
 
     def thresholds(self, values: Values) -> tuple[float, float]:
@@ -163,7 +182,8 @@ class LogSpace(TokenSpace):
         return 1e-9  # `alike` has already joined the lines of each template
 
     def describe(self, values: Values, starts: Ints) -> list[dict[str, Any]]:
-        words, copies, _ = self._words(values)
+        lines = self._mask(values)
+        words, copies = lines.distinct, lines.copies
         hashes = words.hashes.tolist()
         forms = [set(hashes[start:end]) for start, end in pairwise(words.starts.tolist())]
         sizes = np.array(list(map(len, forms)))

@@ -78,7 +78,7 @@ class Words(NamedTuple):
 
     starts: Ints
     hashes: Ints
-    states: Flags  # of each word: whether it looks like a state (`FAILED`, `started`) more than a name
+    states: Flags  # of each word: whether it looks like `FAILED`, `started` or `onResume` more than a name
     tags: Ints  # of each line; lines with different tags are never alike
 
     @property
@@ -115,7 +115,7 @@ def _split(lines: list[str], located: bool) -> tuple[Ints, Ints, Flags, Ints]:
         pieces.append(
             [np.diff(starts), *(part[..., : starts[-1]].copy() for part in (hashes, states, places))]
         )
-    lengths, hashes, states, places = map(np.hstack, zip(*pieces, strict=True))
+    lengths, hashes, states, places = (np.concatenate(parts, -1) for parts in zip(*pieces, strict=True))
     return starts_of(lengths), hashes, states, places
 
 
@@ -164,9 +164,9 @@ def _scan(
                     value = not (seen & _LOWER and codes[at] == _OPEN and codes[at + 1] == _CLOSE)
                 elif seen & _AT or length > _LONGEST_WORD:
                     value = True
-                elif dots and not seen & _UPPER:
+                elif dots:
                     port = colon and flags(at + 1) & _DIGIT > 0
-                    value = dots > 1 or port or meaning_of(ending) == _DOMAIN
+                    value = ((dots > 1 or port) and not seen & _UPPER) or meaning_of(ending) == _DOMAIN
                 elif not seen & _NOT_HEX and length >= 8:
                     value = True
                 elif not seen & _NOT_HEX and (length == 2 or length == 4):
@@ -179,7 +179,8 @@ def _scan(
                     if meaning == _UNIT and after_value:
                         continue
                     value = meaning == _DATE
-                    state = seen & (_UPPER | _LOWER) == _UPPER or (length > 4 and _is_participle(codes, at))
+                    state = seen & _UPPER > 0 and (not seen & _LOWER or flags(start) & _LOWER > 0)
+                    state |= length > 4 and _is_participle(codes, at)
             elif seen & _WIDE:
                 word, at = extend(word, codes[at]), at + 1
             elif seen & _SLASH and not (start > edges[line] and codes[start - 1] == _LESS):

@@ -30,7 +30,7 @@ class TextSpace(TokenSpace):
     def __init__(self, settings: Settings, state: State) -> None:
         super().__init__(settings, state)
         self._idf = TfIdf(state["idf"])
-        self._cache = RowCache(self._weigh)
+        self._cache = RowCache()
 
     @classmethod
     def settle(cls, settings: Settings, documents: Documents) -> State:
@@ -52,7 +52,7 @@ class TextSpace(TokenSpace):
         return np.delete(values, wordless), problems
 
     def rows(self, values: Values) -> Rows:
-        return self._cache.rows(values.tolist())
+        return self._cache.rows(values.tolist(), self._weigh)
 
     def _weigh(self, texts: list[str]) -> Rows:
         counts = tokenize(texts, self.state["ngrams"])

@@ -38,7 +38,7 @@ def random_names(count):
         ("read /etc/hosts: denied", r"read C:\Temp\x.txt: denied", "read <*>: denied"),
         ("open ./run (I/O)", "open logs/app.txt (I/O)", "open <*> (I/O)"),
         ('"GET https://a.b/c?d=e&f"', '"GET /"', '"GET <*>"'),
-        ("mail to ann@example.com sent", "mail to mx.example.org sent", "mail to <*> sent"),
+        ("mail to ann@example.com sent", "mail to MX.Example.org sent", "mail to <*> sent"),
         ("since Fri Jun 17 07:07:00 2005", "since 2024-03-01T10:00:00Z", "since <*>"),
         (
             "md5_init() pid=7 in App.Main",
@@ -65,7 +65,8 @@ def test_generated_templates_are_recovered(metric, warmup):
 def test_names_become_blanks_and_states_do_not():
     lines = [f"session for {name} was {state}" for state in ("opened", "closed") for name in NAMES]
     lines += [
-        f"the nightly backup {state}" for state in ("started", "paused", "resumed", "FAILED", "waiting")
+        f"the nightly backup {state}"
+        for state in ("started", "paused", "resumed", "FAILED", "waiting", "onHold")
     ]
     lines += [f"cannot {verb}" for verb in ("read", "write", "open", "seek", "lock")]
     assert (

@@ -35,7 +35,9 @@ def reference(metric, ours, theirs):
     if not ours or not theirs:
         return float(ours != theirs)
     if metric == "jaccard":
-        return add_up(abs(x - y) for x, y in pairs) / add_up(max(pair) for pair in pairs)
+        shared = add_up(map(min, pairs))
+        union = add_up(x for x, _ in pairs) + add_up(y for _, y in pairs) - shared
+        return max(0.0, (union - shared) / union)
     lengths = math.sqrt(add_up(x * x for x, _ in pairs) * add_up(y * y for _, y in pairs))
     return max(0.0, 1 - add_up(x * y for x, y in pairs) / lengths)
 
@@ -59,7 +61,9 @@ def zipf_rows(random, count, vocabulary=300, weighted=True):
 @given(data=st.data())
 def test_any_adds_and_removals_match_the_reference(metric, data):
     weights = [1.0, 1.0, 2.0, 0.3, 1e-7] + ([] if metric == "jaccard" else [-1.0])
-    row = st.dictionaries(st.integers(-3, 4), st.sampled_from(weights), max_size=6)
+    row = st.dictionaries(
+        st.sampled_from([-2048, -1, 0, 1, 2, 2048, 2049, 1 << 62]), st.sampled_from(weights), max_size=6
+    )
     index, centers, removed = TokenIndex(to_rows, metric), [], set()
     for batch in data.draw(st.lists(st.lists(row, min_size=1, max_size=6), min_size=1, max_size=4)):
         index.add(objects(batch))

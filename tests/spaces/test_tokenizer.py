@@ -90,7 +90,8 @@ def test_a_lookup_finds_each_hash_and_no_other(hashes):
 def test_the_row_cache_spares_repeats_and_forgets_when_full(monkeypatch):
     monkeypatch.setattr(space, "CACHE_BYTES", 2000)
     asked = []
-    cache = space.RowCache(lambda texts: asked.extend(texts) or tokenize(texts))
+    cache = space.RowCache()
     for texts in (["a b", "c", "a b"], ["c", "d"], [], [f"word{n}" for n in range(50)], ["c"]):
-        assert entries(cache.rows(texts)) == entries(tokenize(texts))
+        rows = cache.rows(texts, lambda missing: asked.extend(missing) or tokenize(missing))
+        assert entries(rows) == entries(tokenize(texts))
     assert (asked.count("a b"), asked.count("c")) == (1, 2)

@@ -45,8 +45,8 @@ def mix(numbers: Ints) -> Ints:
 def code_points(texts: list[str]) -> Iterator[tuple[NDArray[np.uint32], Ints]]:
     """The texts end to end, each followed by a space, and where each starts; in one or more pieces."""
     edges = starts_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
-    cuts = np.flatnonzero(np.diff(edges[:-1] // _PIECE)) + 1
-    for start, end in pairwise([0, *cuts.tolist(), len(texts)]):
+    cuts = set(edges.searchsorted(np.arange(_PIECE, edges[-1], _PIECE)).tolist())
+    for start, end in pairwise([0, *sorted(cuts - {len(texts)}), len(texts)]):
         piece = " ".join([*texts[start:end], ""]).encode("utf-32-le", "surrogatepass")
         yield np.frombuffer(piece, "<u4"), edges[start : end + 1] - edges[start]
 

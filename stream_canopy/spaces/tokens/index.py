@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
+from stream_canopy.spaces.neighbours import sort_rows
 from stream_canopy.spaces.tokens.postings import Postings, grown
 from stream_canopy.spaces.tokens.rows import ENTRY, Rows, distances, starts_of
 
@@ -70,10 +71,12 @@ class TokenIndex:
             )
             apart = distances(self._metric, rows, queries, centers, slots)
             near = np.flatnonzero((apart < radius) & self._live[slots])
-            near = near[np.lexsort((slots[near], apart[near], queries[near]))]
             parts.append((queries[near], slots[near], apart[near]))
         queries, slots, apart = map(np.concatenate, zip(*parts, strict=True))
-        return Neighbours(starts_of(np.bincount(queries, minlength=rows.size)), slots, apart)
+        counts = np.bincount(queries, minlength=rows.size)
+        found = Neighbours(starts_of(counts), slots, apart)
+        sort_rows(*found, counts.max())
+        return found
 
     def _rebuild(self) -> None:
         slots = np.flatnonzero(self._live[: self._count])

@@ -76,7 +76,7 @@ class Postings:
         A floor under zero asks for all the slots.
         """
         pairs = np.empty((2, _CANDIDATES_AT_ONCE + slots + 1), np.int64)
-        longest = int(np.diff(starts[first:]).max())
+        longest = int((starts[first + 1 :] - starts[first:-1]).max())
         done, found, wasted = _scan(
             self._table,
             self._postings,

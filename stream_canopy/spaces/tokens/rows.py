@@ -10,7 +10,7 @@ from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.compiled import kernel
 
 METRICS = ("cosine", "jaccard", "euclidean", "manhattan")
-COSINE, JACCARD, EUCLIDEAN, MANHATTAN = range(len(METRICS))
+_CELLS = 2048
 
 ENTRY = np.dtype([("token", "<i8"), ("weight", "<f8")])
 
@@ -95,13 +95,57 @@ def distances(metric: str, ours: Rows, left: Ints, theirs: Rows, right: Ints) ->
     """
     found = np.empty(len(left))
     left, right = np.ascontiguousarray(left, np.int64), np.ascontiguousarray(right, np.int64)
-    _measure(METRICS.index(metric), *ours, left, *theirs, right, found)
+    if metric in ("cosine", "jaccard"):
+        _overlaps(metric == "cosine", *ours, left, *theirs, right, np.full(_CELLS, -1), found)
+    else:
+        _differences(metric == "euclidean", *ours, left, *theirs, right, found)
     return found
 
 
 @kernel
-def _measure(
-    metric: int,
+def _overlaps(
+    cosine: bool,
+    our_starts: Ints,
+    ours: NDArray[Any],
+    left: Ints,
+    their_starts: Ints,
+    theirs: NDArray[Any],
+    right: Ints,
+    first_with: Ints,
+    found: Floats,
+) -> None:
+    """`first_with` has, by a token's low bits, where to look in our row. Most tokens need no look at all."""
+    start = end = 0
+    our_size = 0.0
+    for pair in range(len(left)):
+        if pair == 0 or left[pair] != left[pair - 1]:
+            start, end, our_size = our_starts[left[pair]], our_starts[left[pair] + 1], 0.0
+            for i in range(start, end):
+                our_size += ours[i].weight * (ours[i].weight if cosine else 1.0)
+                first_with[ours[start + end - 1 - i].token & _CELLS - 1] = start + end - 1 - i
+        shared, their_size, i = 0.0, 0.0, start
+        for j in range(their_starts[right[pair]], their_starts[right[pair] + 1]):
+            token, weight = theirs[j].token, theirs[j].weight
+            their_size += weight * (weight if cosine else 1.0)
+            hint = first_with[token & _CELLS - 1]
+            if np.uint64(hint - start) < np.uint64(end - start) and ours[hint].token <= token:
+                i = max(i, hint)
+                while i < end - 1 and ours[i].token < token:
+                    i += 1
+                if ours[i].token == token:
+                    shared += ours[i].weight * weight if cosine else min(ours[i].weight, weight)
+        if our_size == 0 or their_size == 0:
+            found[pair] = our_size != their_size
+        elif cosine:
+            found[pair] = max(0.0, 1.0 - shared / np.sqrt(our_size * their_size))
+        else:
+            union = our_size + their_size - shared
+            found[pair] = max(0.0, (union - shared) / union)
+
+
+@kernel
+def _differences(
+    squared: bool,
     our_starts: Ints,
     ours: NDArray[Any],
     left: Ints,
@@ -110,34 +154,18 @@ def _measure(
     right: Ints,
     found: Floats,
 ) -> None:
+    """Token by token: working from the rows' lengths would cancel away a small distance."""
     for pair in range(len(left)):
         i, our_end = our_starts[left[pair]], our_starts[left[pair] + 1]
         j, their_end = their_starts[right[pair]], their_starts[right[pair] + 1]
-        total = our_size = their_size = 0.0
+        total = 0.0
         while i < our_end or j < their_end:
-            # Hashed tokens interleave at random, so the merge selects rather than branches.
-            if i < our_end and j < their_end:
-                in_ours, in_theirs = ours[i].token <= theirs[j].token, theirs[j].token <= ours[i].token
-                x, y = ours[i].weight * in_ours, theirs[j].weight * in_theirs
-                i, j = i + in_ours, j + in_theirs
-            elif i < our_end:
-                x, y, i = ours[i].weight, 0.0, i + 1
-            else:
-                x, y, j = 0.0, theirs[j].weight, j + 1
-            if metric == COSINE:
-                total, our_size, their_size = total + x * y, our_size + x * x, their_size + y * y
-            elif metric == EUCLIDEAN:
-                total += (x - y) * (x - y)
-            else:
-                total, our_size = total + abs(x - y), our_size + max(x, y)
-        if metric == COSINE and our_size > 0 and their_size > 0:
-            found[pair] = max(0.0, 1.0 - total / np.sqrt(our_size * their_size))
-        elif metric == COSINE:
-            found[pair] = our_size != their_size
-        elif metric == JACCARD:
-            found[pair] = total / our_size if our_size > 0 else 0.0
-        else:
-            found[pair] = np.sqrt(total) if metric == EUCLIDEAN else total
+            in_ours = j == their_end or (i < our_end and ours[i].token <= theirs[j].token)
+            in_theirs = i == our_end or (j < their_end and theirs[j].token <= ours[i].token)
+            gap = (ours[i].weight if in_ours else 0.0) - (theirs[j].weight if in_theirs else 0.0)
+            total += gap * gap if squared else abs(gap)
+            i, j = i + in_ours, j + in_theirs
+        found[pair] = np.sqrt(total) if squared else total
 
 
 @kernel

@@ -1,5 +1,6 @@
 """What the spaces of token rows have in common."""
 
+import sys
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from stream_canopy.spaces.base import CenterIndex, Floats, Ints, Space, Values
 from stream_canopy.spaces.tokens.index import TokenIndex
 from stream_canopy.spaces.tokens.rows import Rows, distances
 
-CACHE_BYTES, _BYTES_PER_ITEM = 64 << 20, 150
+CACHE_BYTES, _BYTES_PER_ITEM = 64 << 20, 100
 _ROWS_AT_ONCE = 64
 SKETCH_WIDTH = 256
 _SKETCH_MULTIPLIERS = np.array(
@@ -25,18 +26,20 @@ def objects(items: Sequence[Any]) -> Values:
 class RowCache:
     """Remembers the rows of recent values, since the engine asks for the same ones several times."""
 
-    def __init__(self, make: Callable[[list[Any]], Rows]) -> None:
-        self._make = make
+    def __init__(self) -> None:
         self._packed: dict[Hashable, bytes] = {}
         self._bytes = 0
 
-    def rows(self, keys: Sequence[Any]) -> Rows:
+    def rows(self, keys: Sequence[Hashable], make: Callable[[list[Any]], Rows]) -> Rows:
+        """`make` is asked only for the keys that are not remembered."""
         # A full cache is replaced, never cleared, so another thread that is reading it loses nothing.
         packed = self._packed
         if missing := [key for key in dict.fromkeys(keys) if key not in packed]:
-            made = self._make(missing)
+            made = make(missing)
             packed.update(zip(missing, made.pack(), strict=True))
-            self._bytes += made.entries.nbytes + sum(map(len, missing)) + _BYTES_PER_ITEM * len(missing)
+            self._bytes += (
+                made.entries.nbytes + sum(map(sys.getsizeof, missing)) + _BYTES_PER_ITEM * len(missing)
+            )
             if self._bytes > CACHE_BYTES:
                 self._packed, self._bytes = {}, 0
             if len(missing) == len(keys):
