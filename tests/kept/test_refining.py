@@ -191,3 +191,14 @@ def test_past_the_budget_a_sample_is_refined_and_every_record_is_placed(monkeypa
     assert plan.report.distances == 3 * 45
     assert same_parts([keeper.cluster_of[f"r{number}"] for number in range(900)], [0, 1, 2] * 300)
     assert [event["size"] for event in keeper.clusters().values()] == [300] * 3
+
+
+def test_a_record_that_joins_a_cluster_while_it_is_being_merged_follows_it():
+    keeper = Keeper(vector_shape(3, 3, linkage="single", threshold=0.6))
+    keeper.put(a=0, b=0.25, c=1.25)
+    keeper.refine()
+    keeper.put(bridge=0.75)
+    made = keeper.plan()
+    assert keeper.put(late=1.5)[0]["cluster"] == "k1"
+    keeper.apply(made)
+    assert set(keeper.cluster_of.values()) == keeper.live.keys() == {"k0"}
