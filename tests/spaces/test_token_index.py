@@ -106,20 +106,23 @@ def test_more_candidates_than_fit_at_once():
 
 @pytest.mark.parametrize("metric", ["cosine", "jaccard"])
 @pytest.mark.parametrize("common_from", [0, 4000])
-def test_common_tokens_do_not_make_every_center_a_candidate(metric, common_from, monkeypatch):
+def test_the_lists_of_common_tokens_are_not_read(metric, common_from, monkeypatch):
     def batch(start):
         common = dict.fromkeys([1, 2, 3] if start >= common_from else [], 1.0)
         return objects([common | {-8 * row - k: 1.0 for k in range(7)} for row in range(start, start + 200)])
 
-    measured, measure = [], index_module.distances
-    monkeypatch.setattr(index_module, "distances", lambda *a: measured.append(len(a[2])) or measure(*a))
     index = TokenIndex(to_rows, metric)
     index.add(np.concatenate([batch(start) for start in range(0, 4000, 200)]))
     for start in range(4000, 8000, 200):
-        measured.clear()
         assert not len(index.search(batch(start), 0.6).slots)
         index.add(batch(start))
-    assert sum(measured) == 0
+
+    # At full weight, any posting that is read makes its center a candidate.
+    index._postings._postings["weight"] = 65_535
+    measured, measure = [], index_module.distances
+    monkeypatch.setattr(index_module, "distances", lambda *a: measured.append(len(a[2])) or measure(*a))
+    index.search(batch(8000), 0.6)
+    assert measured == [0]
 
 
 def test_an_empty_index_and_an_empty_batch():
