@@ -46,16 +46,21 @@ subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(used.ru_utime + used.ru_stime, used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
 """
-SMALL = 1000
 VECTOR_FORMATS = ("csv", "csv.gz", "jsonl", "parquet", "npy")
 
 
 def measure(*command: object) -> tuple[float, float]:
-    """Seconds and peak megabytes."""
-    start = time.perf_counter()
-    arguments = [sys.executable, "-S", "-c", MEASURE, *map(str, command)]
-    cpu, megabytes = map(float, subprocess.run(arguments, stdout=subprocess.PIPE, check=True).stdout.split())
-    return cpu if os.environ.get("BENCHMARK_CLOCK") == "cpu" else time.perf_counter() - start, megabytes
+    """Seconds and peak megabytes. A run that had to compile kernels is made again."""
+    for _ in range(2):
+        start = time.perf_counter()
+        done = subprocess.run([sys.executable, "-S", "-c", MEASURE, *map(str, command)], capture_output=True)
+        wall = time.perf_counter() - start
+        if done.returncode:
+            raise RuntimeError(done.stderr.decode())
+        if b"Compiling" not in done.stderr:
+            break
+    cpu, megabytes = map(float, done.stdout.split())
+    return cpu if os.environ.get("BENCHMARK_CLOCK") == "cpu" else wall, megabytes
 
 
 def write_vectors(path: Path, rows: int, dimensions: int, clusters: int) -> None:
@@ -95,7 +100,7 @@ def write_lines(path: Path, rows: int, topics: int) -> None:
 def inputs(folder: Path, options: Options) -> Iterator[tuple[str, int, Path, str, int | None]]:
     """Each input's name, rows, file, kind, and the peer's k if there is a peer."""
     for scale in (1,) if options.quick else (1, 500):
-        rows, clusters = SMALL * scale, min(200, 10 * scale)
+        rows, clusters = 1000 * scale, min(200, 10 * scale)
         for suffix in VECTOR_FORMATS if scale > 1 else VECTOR_FORMATS[:1]:
             write_vectors(path := folder / f"vectors.{suffix}", rows, 24, clusters)
             yield f"24-d vectors, .{suffix}", rows, path, "vector", clusters
@@ -116,15 +121,12 @@ def run(options: Options) -> Iterator[Table]:
     clustering, others = Table("files", columns), Table("commands", ["command", "seconds", "MB"])
     with tempfile.TemporaryDirectory() as name:
         for title, rows, path, kind, k in inputs(Path(name), options):
-            command = [*COMMAND, "cluster", path, f"--set=input.kind={kind}"]
-            if rows <= SMALL:  # the first run of a kind compiles its kernels
-                measure(*command)
-            ours = measure(*command)
+            ours = measure(*COMMAND, "cluster", path, f"--set=input.kind={kind}")
             peer = measure(sys.executable, "-c", PEER, path, k) if k else None
             ratio = f"{peer[0] / ours[0]:.1f}x" if peer else "-"
             clustering.rows.append([title, f"{rows:,}", *cells(ours), *cells(peer), ratio])
             if path.name == "vectors.csv":
-                tuned = min(measure(*COMMAND, "tune", path) for _ in range(2 if rows <= SMALL else 1))
+                tuned = measure(*COMMAND, "tune", path)
                 others.rows.append([f"`tune`, {rows:,} rows of CSV", *cells(tuned)])
     others.rows.append(["`--help`", *cells(min(measure(*COMMAND, "--help") for _ in range(3)))])
     yield clustering

@@ -237,6 +237,12 @@ def test_matrices(read, content):
     assert (table.ids, vectors(table.documents)) == (["0", "1", "2", "3"], MATRIX.tolist())
 
 
+def test_parquet_over_several_pieces(read):
+    frame = pd.DataFrame({"id": np.arange(10_000, dtype=np.uint16), "x": -np.arange(10_000, dtype=np.int32)})
+    table = read(saved(frame.assign(v=[[row, 0.5] for row in range(10_000)]).to_parquet), "f.parquet")
+    assert (table.ids[-1], table.numbers()) == ("9999", [[-row, [row, 0.5]] for row in range(10_000)])
+
+
 def test_parquet_from_pandas(read):
     when = pd.to_datetime(["2026-01-01 00:00:00.000000001", None, None])
     frame = pd.DataFrame(

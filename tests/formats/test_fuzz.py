@@ -96,6 +96,13 @@ def test_fields_of_any_type_read_the_same_both_ways(form, changes):
     check_both_ways(list(map(encode, rows)), format)
 
 
+def test_an_integer_as_wide_as_a_float_is_not_read_as_one():
+    rows = [usual(number) for number in range(40)]
+    rows[2]["vector"][0] = 2**40
+    decoded = check_both_ways(list(map(msgpack.packb, rows)), "msgpack")
+    assert [2**40, -1.5, 1e-9] in vectors(decoded.documents)
+
+
 def test_the_quick_path_gives_the_numbers_as_sent():
     sent = np.random.default_rng(0).normal(size=(100, 300)) * 10.0 ** np.arange(-150, 150)
     for format, encode in (FORMS["json"], FORMS["float64"]):

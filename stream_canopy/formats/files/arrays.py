@@ -58,6 +58,15 @@ def read_parquet(source: Source, settings: Settings) -> Iterator[Piece]:
         raise InputError(f"it is not a readable Parquet file: {error}") from None
 
 
+def arrow_numbers(array: Any) -> NDArray[Any]:
+    """A view of an Arrow array of numbers with no nulls. Arrow's own `to_numpy` would load pandas."""
+    from pyarrow import types
+
+    letter = "f" if types.is_floating(array.type) else "i" if types.is_signed_integer(array.type) else "u"
+    size = array.type.bit_width // 8
+    return np.frombuffer(array.buffers()[1], f"{letter}{size}", len(array), array.offset * size)
+
+
 def _read_arrays(source: Source, settings: Settings, paths: dict[str, Path]) -> Iterator[Piece]:
     def arrays() -> list[NDArray[Any]]:
         # Mapped anew for each piece, so that the pages already read leave this process.
@@ -102,7 +111,6 @@ def _from_numpy(array: NDArray[Any]) -> Any:
 
 
 def _from_arrow(array: Any) -> Any:
-    """Through DLPack, because `to_numpy` loads pandas."""
     from pyarrow import timestamp, types
 
     def is_numbers(values: Any) -> bool:
@@ -110,13 +118,13 @@ def _from_arrow(array: Any) -> Any:
 
     kind = array.type
     if is_numbers(array):
-        return np.from_dlpack(array)
+        return arrow_numbers(array)
     fixed = types.is_fixed_size_list(kind)
     listed = (fixed or types.is_list(kind) or types.is_large_list(kind)) and not array.null_count
     if listed and is_numbers(flat := array.flatten()) and len(flat):
-        lengths = [kind.list_size] if fixed else np.unique(np.diff(np.from_dlpack(array.offsets)))
+        lengths = [kind.list_size] if fixed else np.unique(np.diff(arrow_numbers(array.offsets)))
         if len(lengths) == 1:
-            return np.from_dlpack(flat).reshape(len(array), -1)
+            return arrow_numbers(flat).reshape(len(array), -1)
     if types.is_timestamp(kind):  # Python's datetime has no nanoseconds
         array = array.cast(timestamp("us", kind.tz), safe=False)
     return array.to_pylist(maps_as_pydicts="lossy") if types.is_map(kind) else array.to_pylist()

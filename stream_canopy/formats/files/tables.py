@@ -14,6 +14,7 @@ import numpy as np
 from stream_canopy.config import Settings
 from stream_canopy.errors import InputError
 from stream_canopy.formats.files import dialect, numerals
+from stream_canopy.formats.files.arrays import arrow_numbers
 from stream_canopy.formats.files.names import Names
 from stream_canopy.formats.files.source import TOO_LONG, Block, Piece, Source, is_text, not_text
 from stream_canopy.formats.limits import MESSAGE_BYTES
@@ -101,7 +102,7 @@ class _Table:
         named = {
             name: column.chunk(0) for name, column in zip(self._names, table.columns, strict=True) if name
         }
-        columns = {name: np.from_dlpack(column) for name, column in named.items() if name in floats}
+        columns = {name: arrow_numbers(column) for name, column in named.items() if name in floats}
         if not self._mark and any((column != np.floor(column)).any() for column in columns.values()):
             self._mark = mark
         texts = {name: column.to_pylist() for name, column in named.items() if name not in floats}
