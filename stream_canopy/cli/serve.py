@@ -1,5 +1,8 @@
 """`serve`: the dashboard and the HTTP API."""
 
+import signal
+from contextlib import suppress
+
 import click
 from msgspec.structs import replace
 
@@ -20,4 +23,7 @@ def serve_command(settings: Settings, host: str | None, port: int | None) -> Non
     )
     server = Server(replace(settings, web=web))
     click.echo(f"Dashboard: {server.url}\nAPI:       {server.url}docs")
-    server.run()
+    # uvicorn stops gracefully and then raises the signal again.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        server.run()

@@ -19,7 +19,7 @@ from stream_canopy.errors import CanopyError, InputError
 from stream_canopy.store.connection import Store
 
 if TYPE_CHECKING:
-    from stream_canopy.client.matching import Copy
+    from stream_canopy.client.replica import Replica
     from stream_canopy.engine.model import Model
 
 Row = dict[str, Any]
@@ -50,8 +50,8 @@ class Client:
         self.store = Store(settings)
         self._refinements, self._canopies = Refinements(self.store), Canopies(self.store)
         self._clusters = Clusters(self.store, self._refinements, self._canopies)
-        self._copy: Copy | None = None
-        self._copy_lock = threading.Lock()
+        self._replica: Replica | None = None
+        self._replica_lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +82,7 @@ class Client:
         return self._canopies.rows(self._canopies.select(_text(group), order, limit, offset))
 
     def canopy(self, canopy: str) -> Row | None:
-        return next(self._canopies.rows([canopy]), None)
+        return next(self._canopies.rows([_key(canopy)]), None)
 
     def counts(self, group: Name | None = None) -> dict[str, float]:
         """Each canopy's `count` alone, which is much quicker to read than its center."""
@@ -103,7 +103,7 @@ class Client:
 
     def cluster(self, cluster: str) -> Row | None:
         """A merged id gives the cluster that it went into. None if the id is retired or unknown."""
-        return self._clusters.find(cluster)
+        return self._clusters.find(_key(cluster))
 
     def resolve(self, cluster: str) -> str | None:
         """The id of the live cluster that this id stands for."""
@@ -112,7 +112,7 @@ class Client:
 
     def cluster_of(self, record: Name) -> str | None:
         """In upsert mode, a record's cluster; None until it has one. Raises NotFound for an unknown id."""
-        kept, cluster = self._clusters.of_record(str(record))
+        kept, cluster = self._clusters.of_record(_key(record))
         if kept:
             return cluster
         if self.status()["mode"] == "append":
@@ -168,7 +168,7 @@ class Client:
         empty lists and None. Raises InputError if the daemon would reject the record.
         """
         if _is_several(record):
-            raise InputError("match takes one record; use match_many for several")
+            raise InputError("match takes one record; for several use match_many, or `records` over HTTP")
         (answer,) = self.match_many([record], group, soft, strict=False)
         if "error" in answer:
             raise InputError(answer["error"])
@@ -197,16 +197,21 @@ class Client:
 
     def model(self) -> "AbstractContextManager[Model | None]":
         """For the dashboard; not a stable interface. The first call loads the model into memory."""
-        with self._copy_lock:
-            if self._copy is None:
-                from stream_canopy.client.matching import Copy
+        with self._replica_lock:
+            if self._replica is None:
+                from stream_canopy.client.replica import Replica
 
-                self._copy = Copy(self.store, self._refinements)
-        return self._copy.current()
+                self._replica = Replica(self.store, self._refinements)
+        return self._replica.current()
 
 
 def _text(group: Name | None) -> str | None:
-    return None if group is None else str(group)
+    return None if group is None else _key(group)
+
+
+def _key(name: Name) -> str:
+    """Bytes on a command line that are not UTF-8 name nothing, and must not stop the query."""
+    return str(name).encode(errors="replace").decode()
 
 
 def _is_several(record: Any) -> bool:

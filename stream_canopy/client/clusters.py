@@ -1,6 +1,7 @@
 """Lists, counts and finds the clusters of the latest refinement."""
 
 import math
+import threading
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import count
@@ -71,28 +72,28 @@ class Snapshot:
 class Clusters:
     def __init__(self, store: Store, refinements: Refinements, canopies: Canopies) -> None:
         self._store, self._keys, self._refinements, self._canopies = store, store.keys, refinements, canopies
-        self._snapshot = Snapshot([], {}, canopies)
+        self._snapshot, self._reading = Snapshot([], {}, canopies), threading.Lock()
 
     def snapshot(self) -> Snapshot:
         """Costs one call while the clusters stay as they are."""
-        keys, snapshot = self._keys, self._snapshot
-        for attempt in count():
-            with self._store.redis() as client:
+        keys = self._keys
+        with self._reading, self._store.redis() as client:
+            for attempt in count():
                 pipeline = client.pipeline(transaction=False).hmget(keys.head, ["sealed", "revision"])
-                version, waiting = pipeline.llen(keys.queue).execute()
-                if version == snapshot.version:
+                (sealed, revision), waiting = pipeline.llen(keys.queue).execute()
+                if (version := [sealed, None if waiting else revision]) == self._snapshot.version:
                     break
-                pending = self._refinements.pending(version[0], waiting)
+                pending = self._refinements.pending(sealed, waiting)
                 if attempt < _SCANS:
-                    events, sealed = get_all(self._store, keys.clusters), client.hget(keys.head, "sealed")
+                    events, latest = get_all(self._store, keys.clusters), client.hget(keys.head, "sealed")
                 else:
-                    stored, sealed = pipeline.hgetall(keys.clusters).hget(keys.head, "sealed").execute()
+                    stored, latest = pipeline.hgetall(keys.clusters).hget(keys.head, "sealed").execute()
                     events = {cluster.decode(): event for cluster, event in stored.items()}
-            if sealed == pending.sealed:
-                self._overlay(events, pending.events)
-                snapshot = self._snapshot = Snapshot(version, events, self._canopies)
-                break
-        return snapshot
+                if latest == sealed:
+                    self._overlay(events, pending.events)
+                    self._snapshot = Snapshot(version, events, self._canopies)
+                    break
+            return self._snapshot
 
     def count(self) -> int:
         def counted(pending: Pending) -> int:
@@ -123,13 +124,15 @@ class Clusters:
 
     def of_record(self, record: str) -> tuple[bool, str | None]:
         """Whether the model keeps this record, and its cluster."""
+        keys = self._keys
 
         def found(pending: Pending) -> tuple[bool, str | None]:
             with self._store.redis() as client:
-                pipeline = client.pipeline(transaction=False).hget(self._keys.kept, record)
-                row, cluster = pipeline.hget(self._keys.records, record).execute()
-            if row and (move := pending.moves.get(record)) and move[0] == msgspec.msgpack.decode(row)[0]:
-                return True, move[1]
+                pipeline = client.pipeline(transaction=False).llen(keys.queue).hget(keys.kept, record)
+                waiting, row, cluster = pipeline.hget(keys.records, record).execute()
+            # A kept row starts with its group.
+            if row and waiting and (moved := pending.move(record, msgspec.msgpack.decode(row)[0], waiting)):
+                return True, moved
             return bool(row), pending.heir(cluster.decode()) if cluster else None
 
         return self._refinements.read(found)

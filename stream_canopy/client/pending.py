@@ -5,12 +5,10 @@ That moment is its sealing. From then on the pages that still wait are laid over
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from stream_canopy.store.connection import Store
-
-if TYPE_CHECKING:
-    from stream_canopy.store.plans import Page
+from stream_canopy.store.plans import Page, queued
 
 Result = TypeVar("Result")
 
@@ -18,7 +16,7 @@ Result = TypeVar("Result")
 class Pending:
     """The pages of the latest refinement that waited at some moment. Some may be committed by now."""
 
-    def __init__(self, sealed: bytes | None, pages: "Sequence[Page]" = ()) -> None:
+    def __init__(self, sealed: bytes | None, pages: Sequence[Page] = ()) -> None:
         self.sealed, self.pages = sealed, pages
 
     @cached_property
@@ -34,11 +32,22 @@ class Pending:
     def merged(self) -> dict[str, str]:
         return {gone: heir for page in self.pages for gone, heir in page.merged.items()}
 
+    def last(self, waiting: int) -> Sequence[Page]:
+        """The pages that are left when the queue has this length."""
+        return self.pages[max(0, len(self.pages) - waiting) :]
+
+    def move(self, record: str, group: str, waiting: int) -> str | None:
+        """In upsert mode, the cluster that one of the last `waiting` pages gives a record of this group."""
+        from_end, cluster = self._moves.get((record, group), (0, None))
+        return cluster if from_end <= waiting else None
+
     @cached_property
-    def moves(self) -> dict[str, tuple[str, str]]:
-        """In upsert mode, by record id: the group that the record must still be in, and its new cluster."""
-        listed = (page.moves.get("records", ()) for page in self.pages if page.moves)
-        return {record: (group, cluster) for moves in listed for record, group, cluster in moves}
+    def _moves(self) -> dict[tuple[str, str], tuple[int, str]]:
+        return {
+            (record, group): (len(self.pages) - place, cluster)
+            for place, page in enumerate(self.pages)
+            for record, group, cluster in (page.moves or {}).get("records", ())
+        }
 
     def heir(self, cluster: str) -> str | None:
         """What a cluster that Redis holds as live becomes."""
@@ -47,7 +56,7 @@ class Pending:
 
     def gain(self, waiting: int) -> int:
         """How many clusters the last `waiting` pages add, less those they end."""
-        events = (event for page in self.pages[len(self.pages) - waiting :] for event in page.events)
+        events = (event for page in self.last(waiting) for event in page.events)
         return sum(-1 if self.events[e["cluster"]] is None else e["version"] == 1 for e in events)
 
 
@@ -61,8 +70,6 @@ class Refinements:
         if not waiting:
             latest = Pending(sealed)
         elif latest.sealed != sealed or len(latest.pages) < waiting:
-            from stream_canopy.store.plans import queued
-
             latest = Pending(sealed, [p for p in queued(self._store) if p.refinement.encode() == sealed])
         self._latest = latest
         return latest

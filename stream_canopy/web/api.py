@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from stream_canopy.client import Client, NotFound
 from stream_canopy.client.events import start_after
+from stream_canopy.client.matching import TOO_NESTED
 from stream_canopy.client.ordering import Order
 from stream_canopy.errors import InputError
 from stream_canopy.formats import limits
@@ -142,11 +143,10 @@ async def _body(request: Request) -> bytes:
 
 
 def _match(client: Client, body: bytes) -> Json:
-    nested = InputError(f"a record is nested more than {limits.NESTING} deep")
     try:
         question = msgspec.json.decode(body, type=Question)
     except RecursionError:
-        raise nested from None
+        raise InputError(TOO_NESTED) from None
     except ValueError as error:
         raise HTTPException(400, f'the body must be JSON such as {{"record": [0.1, 0.2]}}: {error}') from None
     if (question.record is None) == (question.records is None):
@@ -155,7 +155,7 @@ def _match(client: Client, body: bytes) -> Json:
     if len(records) > MOST_ROWS:
         raise HTTPException(413, f"there are {len(records):,} records; the limit is {MOST_ROWS:,}")
     if too_deep(records):
-        raise nested
+        raise InputError(TOO_NESTED)
     if question.records is None:
         return Json(client.match(question.record, question.group, question.soft))
     return Json({"items": client.match_many(records, question.group, question.soft, strict=False)})

@@ -7,6 +7,7 @@ import numpy as np
 from stream_canopy.spaces.base import Floats, Ints
 
 _GAP = 1.06
+_SCREEN = 2.2  # the map is about this many times as wide as it is high
 _PACKED_TIGHTLY = 150  # the largest circles; the search for a place is quadratic
 _DIRECTIONS = np.exp(2j * np.pi * np.arange(24) / 24)
 
@@ -16,7 +17,7 @@ def nest(counts: Floats, clusters: Ints) -> tuple[np.ndarray, Floats, np.ndarray
 
     `counts` descend, and `clusters` number from 0 with none left out.
     """
-    radii = np.sqrt(np.maximum(counts, 1))
+    radii = np.maximum(counts, 1) ** 0.35  # less than a square root, so that rare clusters stay legible
     order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
     starts = np.cumsum(sizes) - sizes
     places, reach = np.zeros(len(counts), complex), radii[order[starts]] * _GAP
@@ -30,7 +31,7 @@ def nest(counts: Floats, clusters: Ints) -> tuple[np.ndarray, Floats, np.ndarray
     by_size = np.argsort(-reach, kind="stable")
     first, rest = by_size[:_PACKED_TIGHTLY], by_size[_PACKED_TIGHTLY:]
     middles = np.zeros(len(reach), complex)
-    middles[first] = _tightly(reach[first] * _GAP)
+    middles[first] = _tightly(reach[first] * _GAP, 1 if len(rest) else _SCREEN)
     inner = float((np.abs(middles[first]) + reach[first] * _GAP).max(initial=0))
     middles[rest], _ = _in_rings((reach[rest] * _GAP).tolist(), inner)
     return places + middles[clusters], radii, middles, reach
@@ -53,13 +54,13 @@ def _in_rings(radii: list[float], edge: float) -> tuple[list[complex], float]:
     return places, edge
 
 
-def _tightly(radii: Floats) -> np.ndarray:
+def _tightly(radii: Floats, aspect: float) -> np.ndarray:
     """Each circle touches an earlier one, as near the middle as there is room."""
     places = np.zeros(len(radii), complex)
     for at in range(1, len(radii)):
         needed = radii[:at] + radii[at]
         spots = (places[:at, None] + needed[:, None] * _DIRECTIONS).ravel()
-        spots = spots[np.argsort(np.abs(spots))]
+        spots = spots[np.argsort(np.hypot(spots.real, aspect * spots.imag))]
         for start in range(0, len(spots), 256):
             some = spots[start : start + 256]
             if (free := (np.abs(some[:, None] - places[:at]) > needed * (1 - 1e-9)).all(axis=1)).any():

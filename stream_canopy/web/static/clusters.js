@@ -42,7 +42,12 @@ export function showCluster(event, history, members, askForMembers) {
   update(card, event.cluster, () => [
     element("div.bar"),
     element("p.center.mono"),
-    element("div.thirds", [0, 1, 2].map(() => element("div", element("h3"), element("div.rows")))),
+    element(
+      "div.thirds",
+      element("div", element("h3"), element("div.members")),
+      element("div"),
+      element("div", element("h3", "History"), element("div.rows")),
+    ),
   ]);
   const [examples, arrivals, events] = card.querySelector(".thirds").children;
   const facts = [event.group, counted(event.size, "record"), counted(event.canopies.length, "canopy", "canopies")];
@@ -60,23 +65,30 @@ export function showCluster(event, history, members, askForMembers) {
     members ? "Members" : "Examples",
     members ? element("span", extent) : element("button.link", { onclick: askForMembers }, "more"),
   ]);
-  update(examples.lastChild, members?.items ?? event.examples, (all) => all.map(memberRow));
+  update(examples.lastChild, members?.items ?? event.examples, membersTable);
+  arrivals.hidden = !trend(history.arrivals).length;
   update(arrivals, history.arrivals, (own) => arrivalsChart(own, event.cluster));
-  update(events.firstChild, "History", (title) => title);
   update(events.lastChild, history.events.slice(-HISTORY).reverse(), (all) =>
     all.length ? all.map(eventRow) : element("p.empty", "No recent events."),
   );
 }
 
-function memberRow({ id, value }) {
-  const text = value === undefined ? "" : brief(value);
-  return [element("code.clip.muted", { title: id }, id), element("code.clip", { title: text }, text)];
+/** Records with fields get a column for each, so that they can be compared. */
+function membersTable(members) {
+  const hasFields = members.every(({ value }) => value?.constructor === Object);
+  const fields = hasFields ? [...new Set(members.flatMap(({ value }) => Object.keys(value)))] : [];
+  const cells = (value) => (hasFields ? fields.map((field) => value[field]) : [value]).map((cell) => brief(cell ?? ""));
+  const row = (tag, texts) => element("tr", texts.map((text) => element(tag, text)));
+  return element(
+    "table",
+    fields.length > 0 && row("th", ["id", ...fields]),
+    members.map(({ id, value }) => row("td", [id, ...cells(value)])),
+  );
 }
 
 function arrivalsChart(arrivals, cluster) {
   const counts = trend(arrivals);
-  if (!counts.length) return [element("h3", "Arrivals"), element("p.empty", "None counted lately.")];
-  return [
+  return counts.length > 0 && [
     element("h3", "Arrivals", element("span", `up to ${whole(Math.max(...counts))} in ${duration(arrivals.seconds)}`)),
     coloured(sparkline(counts), colourOf(cluster)),
     element("small.ends", element("span", `${duration(counts.length * arrivals.seconds)} ago`), element("span", "now")),
@@ -86,12 +98,12 @@ function arrivalsChart(arrivals, cluster) {
 function eventRow(event) {
   const ids = (own) => [own].flat().map((id) => id.slice(0, 8)).join(", ");
   const text = [
-    event.event === "updated" || element("b", `${event.event} `),
+    event.event !== "updated" && element("b", `${event.event} `),
     counted(event.size, "record"),
     event.merged_from && `, took in ${ids(event.merged_from)}`,
     event.split_from && `, from ${ids(event.split_from)}`,
     event.split_into && `, gave off ${ids(event.split_into)}`,
     event.rate && `, ${event.rate}/s against ${event.usual_rate}/s`,
   ];
-  return [element("code.muted", clock(event.at)), element("span.clip", text.filter((own) => own !== true))];
+  return [element("code.muted", clock(event.at)), element("span.clip", text)];
 }

@@ -1,10 +1,13 @@
 // Asking the server, and the words and colours for its answers.
 
+/** `fetch` refuses a relative path in a page whose own address holds a password. */
+export const here = (path) => new URL(path, location.origin + location.pathname);
+
 export async function ask(path, query = {}, body = undefined) {
   const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const response = await fetch(`${path}?${given}`, body === undefined ? {} : { method: "POST", body });
-  const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
+  const response = await fetch(here(`${path}?${given}`), body === undefined ? {} : { method: "POST", body });
+  const answer = await response.json().catch(() => ({ error: `the server answered ${response.status}` }));
+  if (answer.error) throw Object.assign(new Error(answer.error), { status: response.status });
   return answer;
 }
 
@@ -51,9 +54,12 @@ export function brief(value, most = 600) {
   return text.length > most ? `${text.slice(0, most)}…` : text;
 }
 
-/** Arrivals since the first one, less the bucket that is still filling. */
+const BUCKETS_BETWEEN_REFINEMENTS = 4; // at most
+
+/** Arrivals since the first one, less the buckets that the next refinement may add to. */
 export function trend(arrivals) {
-  const counts = arrivals?.counts.slice(0, -1) ?? [];
+  const all = arrivals?.counts ?? [];
+  const counts = all.slice(0, Math.max(all.findLastIndex((count) => count > 0), all.length - 1 - BUCKETS_BETWEEN_REFINEMENTS));
   const first = counts.findIndex((count) => count > 0);
   return first < 0 ? [] : counts.slice(Math.max(0, Math.min(first, counts.length - 8)));
 }

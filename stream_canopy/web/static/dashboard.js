@@ -37,8 +37,10 @@ const refreshGroups = poll(async () => {
 }, 10000);
 
 const refreshMap = poll(async (isLatest) => {
-  const data = await ask("dashboard/map", { group: choice.group, layout: choice.layout });
-  if (!isLatest()) return;
+  const data = await ask("dashboard/map", { group: choice.group, layout: choice.layout }).catch((error) => {
+    fill(byId("map-empty"), `The map could not be loaded: ${error.message}`);
+  });
+  if (!data || !isLatest()) return;
   press("layouts", data.layout);
   map.show(data);
 }, 1500);
@@ -66,7 +68,7 @@ const refreshLeaders = poll(async (isLatest) => {
   if (!isLatest()) return;
   press("orders", choice.order);
   showLeaders(leaders, choice.order, choice.cluster, (cluster) => choose(cluster === choice.cluster ? null : cluster));
-  if (!leaders.some((own) => own.cluster === firstLeader)) {
+  if (!leaders.slice(0, 2).some((own) => own.cluster === firstLeader)) {
     firstLeader = leaders[0]?.cluster ?? null;
     refreshCluster();
   }

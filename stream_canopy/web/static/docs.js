@@ -1,8 +1,9 @@
 // Shows openapi.json, with a form to try each operation.
 
+import { here } from "./common.js";
 import { byId, element, fill } from "./dom.js";
 
-const api = await (await fetch("openapi.json")).json();
+const api = await (await fetch(here("openapi.json"))).json();
 
 /** A schema in the style of TypeScript. */
 function spell(schema, indent = "") {
@@ -37,7 +38,7 @@ function operation(path, method, { description, parameters = [], requestBody, re
     const query = new URLSearchParams([...given].filter(([name, value]) => value && !path.includes(`{${name}}`)));
     const url = path.slice(1).replace(/{(\w+)}/g, (_, name) => encodeURIComponent(given.get(name))) + (query.size ? `?${query}` : "");
     try {
-      const response = await fetch(url, { method, body: body?.value });
+      const response = await fetch(here(url), { method, body: body?.value });
       fill(result, `${method} /${url}\n${response.status}\n${JSON.stringify(await response.json(), null, 2)}`);
     } catch (error) {
       fill(result, error.message);

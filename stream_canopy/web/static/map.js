@@ -1,6 +1,6 @@
 // The map's canvas: zooming, panning, pointing and picking.
 
-import { ask, brief, counted, darkness } from "./common.js";
+import { ask, brief, counted, darkness, whole } from "./common.js";
 import { dot } from "./clusters.js";
 import { byId, element, fill } from "./dom.js";
 import { Scene } from "./scene.js";
@@ -149,8 +149,9 @@ export class CanopyMap {
 }
 
 function legend({ canopies, total, rings, hulls, axes }) {
-  const extent = canopies.length < total * 0.99 ? `the largest ${canopies.length.toLocaleString("en")} · ` : "";
-  if (hulls) return `${extent}one disc each, by records, inside its cluster`;
-  if (rings) return `${extent}inner ring t2, outer ring t1, coloured by cluster`;
-  return `${extent}${axes ? "" : "on their two principal axes, "}coloured by cluster`;
+  return [
+    canopies.length < total * 0.99 && `the largest ${whole(canopies.length)}`,
+    hulls ? "larger for more records" : rings ? "inner ring t2, outer t1" : !axes && "on two principal axes",
+    "coloured by cluster, grey until refined",
+  ].filter(Boolean).join(" · ");
 }

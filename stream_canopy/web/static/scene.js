@@ -16,7 +16,9 @@ export class Scene {
     this.shades = data.clusters.map(shadeOf);
     this.bounds = [Infinity, Infinity, -Infinity, -Infinity];
     const sums = new Map(data.captions.map(([cluster]) => [cluster, [0, 0, 0]]));
+    this.sizes = new Uint32Array(data.clusters.length); // in canopies
     this.xs.forEach((x, at) => {
+      this.sizes[this.cluster[at]]++;
       const y = this.ys[at], reach = this.radius?.[at] ?? this.rings?.t1 ?? 0, box = this.bounds;
       box[0] = Math.min(box[0], x - reach);
       box[1] = Math.min(box[1], y - reach);
@@ -53,7 +55,7 @@ export class Scene {
       if (ringed) for (const at of own) this.drawRings(context, view, at, emphasis(at));
       for (const at of own) {
         const x = view.left(this.xs[at]), y = view.top(this.ys[at]), radius = this.dot(at, view);
-        context.globalAlpha = (this.radius ? 0.72 : 0.92) * emphasis(at);
+        context.globalAlpha = (radius > 20 ? 0.4 : 0.85) * emphasis(at);
         if (visible > MOST_DISCS && radius < 2.5) context.fillRect(x - radius, y - radius, 2 * radius, 2 * radius);
         else circle(context, x, y, radius).fill();
       }
@@ -149,15 +151,15 @@ export class Scene {
     const letter = context.measureText("m").width;
     for (const [cluster, caption] of this.axes ? [] : this.captions) {
       const [x, y] = this.hulls ? [this.hulls.x[cluster], this.hulls.y[cluster]] : this.middles.get(cluster);
-      const room = this.hulls ? this.hulls.radius[cluster] * view.scale : 60;
-      if (room < 26 || (!this.hulls && taken.length === 12)) continue;
-      const lines = wrap(caption, Math.min(44, Math.floor((1.8 * room) / letter)), this.hulls ? (room > 45 ? 3 : 2) : 1);
+      const room = this.hulls ? this.hulls.radius[cluster] * view.scale : 100;
+      if (room < 30 || (!this.hulls && taken.length === 12)) continue;
+      const lines = wrap(caption, Math.min(44, Math.floor((1.6 * room) / letter)), this.hulls ? (room > 45 ? 3 : 2) : 1);
       const width = Math.max(...lines.map((line) => context.measureText(line).width)) + 10, height = 14 * lines.length + 5;
       const left = view.left(x) - width / 2, top = view.top(y) - (this.hulls ? height / 2 : height + 10);
       if (taken.some(([l, t, w, h]) => left < l + w && l < left + width && top < t + h && t < top + height)) continue;
       taken.push([left, top, width, height]);
       context.fillStyle = theme.card;
-      context.globalAlpha = 0.82;
+      context.globalAlpha = this.hulls && this.sizes[cluster] === 1 ? 0 : 0.8;
       context.beginPath();
       context.roundRect(left, top, width, height, 5);
       context.fill();

@@ -1,0 +1,1 @@
+from tests.client.models import blobs_rig, rig  # noqa: F401
