@@ -52,12 +52,15 @@ class Partitions:
         owned = self._broker.take()
         self._topic_id = self._broker.topic_id()
         self._create_model()
-        self.cursors, waiting = cursors.read(self._store, self._topic, owned)
+        self.cursors, stored = cursors.read(self._store, self._topic, owned)
+        current = self._outboxes()
         outboxes = {
-            partition: cursors.read_outbox(self._store, self._topic, partition) for partition in waiting
+            p: cursors.read_outbox(self._store, field) for p, field in current.items() if field in stored
         }
         self._mirror.sync()  # after the cursors, so that it has every canopy that they counted in
-        self._send(Commit(), keep_outboxes=True)  # what was read belongs together, and is as durable as asked
+        check = Commit()  # that what was read belongs together, and is as durable as asked
+        check.drop_outboxes(stored - set(current.values()))
+        self._send(check)
         self.holds_outboxes = bool(outboxes)
         if not owned:
             return
@@ -65,7 +68,7 @@ class Partitions:
         due: dict[int, list[Outgoing]] = {}
         for partition, cursor in self.cursors.items():
             offset, stamp = committed.get(partition, (None, None))
-            if stamp != cursor.stamp and partition in outboxes:
+            if stamp != cursor.stamp and outboxes.get(partition):
                 due[partition] = outboxes[partition]
             elif offset != cursor.offset:
                 due[partition] = []
@@ -93,7 +96,8 @@ class Partitions:
         for partition, cursor in moved.items():
             outbox = cursors.pack_outbox(outputs[partition]) if outputs.get(partition) else None
             commit.move(cursors.field(self._topic, partition), cursor, outbox)
-        self._broker.confirm()  # the commit drops the earlier outboxes
+        self._broker.confirm()
+        commit.drop_outboxes(self._outboxes().values())
         reply = self._send(commit)
         if reply.verdict != Verdict.DONE:
             raise Stale
@@ -138,11 +142,15 @@ class Partitions:
         behind = [times[partition] for partition, lag in lags.items() if lag]
         return Progress(sum(lags.values()), not waiting, min(behind) if behind else max(times.values()))
 
-    def _send(self, commit: Commit, **flags: bool) -> Reply:
+    def _outboxes(self) -> dict[int, str]:
+        fields = {partition: cursors.field(self._topic, partition) for partition in self.cursors}
+        return {p: cursors.outbox_field(field, self.cursors[p].stamp) for p, field in fields.items()}
+
+    def _send(self, commit: Commit, in_line: bool = False) -> Reply:
         if self._mirror.tip is None:
             raise Refused
         stamps = {cursors.field(self._topic, partition): own.stamp for partition, own in self.cursors.items()}
-        reply = commit.send(self._store, self._worker, self._mirror.tip, stamps, **flags)
+        reply = commit.send(self._store, self._worker, self._mirror.tip, stamps, in_line)
         if reply.verdict == Verdict.REFUSED:
             raise Refused
         return reply

@@ -18,7 +18,7 @@ from stream_canopy.formats.wire import Outgoing
 from stream_canopy.refine.clusters import ClusterEvent, is_live
 from stream_canopy.spaces.base import Floats
 from stream_canopy.store.connection import Store
-from stream_canopy.store.cursors import Cursor
+from stream_canopy.store.cursors import Cursor, outbox_field
 from stream_canopy.store.keys import new_stamp
 from stream_canopy.store.ledger import sampled
 from stream_canopy.store.mirror import Entry, Tip
@@ -51,7 +51,7 @@ class Reply(NamedTuple):
 
 
 class Commit:
-    """Collects the parts of one attempt. With none added, it only checks and drops published outboxes."""
+    """Collects the parts of one attempt. With none added, it only checks the cursors and the log."""
 
     def __init__(self) -> None:
         self.stamp = new_stamp()
@@ -65,16 +65,16 @@ class Commit:
         self._events: list[list[Any]] = []
 
     def cost(self, outputs: Mapping[int, Sequence[Outgoing]]) -> float:
-        """Roughly the microseconds for which the script will hold Redis."""
+        """Roughly the microseconds for which it will hold Redis."""
         request, fields = self._request, sum(map(len, self._set.values())) // 2
         fields += sum(map(len, self._delete.values())) + len(request["payloads"])
         blobs = (*request["payloads"], *self._set.get("centers", ()), *self._set.get("kept", ()))
-        size = sum(map(len, blobs))
+        size, outboxes = sum(map(len, blobs)), 0
         for part in chain.from_iterable(outputs.values()):
             # Every 16th message stands for its neighbours, or this would be a cost of its own.
             some = part.values[::16]
-            size += (sum(map(len, filter(None, some))) // len(some) + 20) * len(part.values)
-        return 4 * (len(request["canopies"]) + len(self._events)) + 2 * fields + size / 400
+            outboxes += (sum(map(len, filter(None, some))) // len(some) + 20) * len(part.values)
+        return 4 * (len(request["canopies"]) + len(self._events)) + 2 * fields + size / 400 + outboxes / 2000
 
     def settle(self, shape: Shape) -> None:
         self.entry = Entry()
@@ -145,11 +145,16 @@ class Commit:
     def move(self, partition: str, cursor: Cursor, outbox: bytes | None) -> None:
         self._put("cursors", {partition: cursor.pack()})
         if outbox:
-            self._outboxes[partition] = outbox
+            self._outboxes[outbox_field(partition, self.stamp)] = outbox
 
-    def send(self, store: Store, worker: str, tip: Tip, stamps: Mapping[str, str], **flags: bool) -> Reply:
+    def drop_outboxes(self, fields: Iterable[str]) -> None:
+        self._delete["outboxes"] += fields
+
+    def send(
+        self, store: Store, worker: str, tip: Tip, stamps: Mapping[str, str], in_line: bool = False
+    ) -> Reply:
         """`stamps` has the stamp that the worker knows for each partition it owns."""
-        request = self._request | LIMITS | flags
+        request = self._request | LIMITS
         request |= {
             "stamp": self.stamp,
             "worker": worker,
@@ -160,12 +165,15 @@ class Commit:
             "writes": bool(self._set) or self.entry is not None,
             "entry": None if self.entry is None else msgspec.msgpack.encode(self.entry),
             "set": self._set,
-            "delete": self._delete | ({} if flags.get("keep_outboxes") else {"outboxes": list(stamps)}),
+            "delete": self._delete,
+            "in_line": in_line,
             "add": self._add,
             "events": self._events,
             "outboxes": list(self._outboxes),
         }
-        verdict, *rest = store.script("commit", request, *self._outboxes.values(), durable=True)
+        # Passing them through Lua would cost Redis four times as much.
+        first = ("HSET", store.keys.outboxes, *chain(*self._outboxes.items())) if self._outboxes else ()
+        verdict, *rest = store.script("commit", request, first=first, durable=True)
         if verdict != Verdict.DONE:
             return Reply(Verdict(verdict))
         return Reply(Verdict.DONE, bool(rest[0]), rest[1], np.frombuffer(rest[2], STATS))

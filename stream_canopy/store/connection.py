@@ -79,19 +79,33 @@ class Store:
         name: str,
         request: dict[str, Any],
         *blobs: bytes,
+        first: Sequence[Any] = (),
         durable: bool = False,
         more: Sequence[str] = (),
     ) -> Any:
-        """Runs lua/NAME.lua on the model's keys and `more`. `durable` waits for replicas or fsync, if set."""
+        """Runs the command `first`, if any, then lua/NAME.lua on the model's keys and `more`.
+
+        `durable` waits for the replicas or the fsync that the settings ask for.
+        """
         (source, digest), keys = _script(name), (*self.keys, *more)
         # Redis's msgpack reader has no `bin` type.
-        arguments = (len(keys), *keys, msgpack.packb(request, use_bin_type=False), *blobs)
+        script = ("EVALSHA", digest, len(keys), *keys, msgpack.packb(request, use_bin_type=False), *blobs)
+        replicas, fsync = self._settings.wait_replicas, self._settings.wait_fsync
+        wait = ("WAITAOF", 1, replicas) if fsync else ("WAIT", replicas)
+        # One pipeline, because these wait only for the writes of their own connection.
+        last = (*wait, _DURABILITY_TIMEOUT_MS) if durable and (replicas or fsync) else ()
         with self.redis() as client:
             try:
-                return self._run(client, digest, arguments, durable)
+                _, reply, reached = _pipelined(client, first, script, last)
             except exceptions.NoScriptError:
                 client.script_load(source)
-                return self._run(client, digest, arguments, durable)
+                _, reply, reached = _pipelined(client, first, script, last)
+        if last:
+            synced, copies = reached if fsync else (True, reached)
+            if not synced or copies < replicas:
+                got = f"only {copies} of redis.wait_replicas ({replicas})" if synced else "no fsync"
+                raise Unavailable(f"Redis at {self.address} confirmed {got} in time")
+        return reply
 
     def check_server(self) -> None:
         """Refuses a server that could lose part of a model. INFO works where CONFIG is forbidden."""
@@ -117,27 +131,6 @@ class Store:
         client, self._client = self._client, None
         if client:
             client.connection_pool.disconnect(inuse_connections=False)
-
-    def _run(self, client: Any, digest: str, arguments: tuple[Any, ...], durable: bool) -> Any:
-        replicas, fsync = self._settings.wait_replicas, self._settings.wait_fsync
-        if not (durable and (replicas or fsync)):
-            return client.evalsha(digest, *arguments)
-        # One pipeline, because these wait only for the writes of their own connection.
-        pipeline = client.pipeline(transaction=False).evalsha(digest, *arguments)
-        if fsync:
-            pipeline.waitaof(1, replicas, _DURABILITY_TIMEOUT_MS)
-        else:
-            pipeline.wait(replicas, _DURABILITY_TIMEOUT_MS)
-        # The pipeline's own error would quote the command, and so the records.
-        reply, reached = replies = pipeline.execute(raise_on_error=False)
-        for failed in replies:
-            if isinstance(failed, Exception):
-                raise failed
-        synced, copies = reached if fsync else (True, reached)
-        if not synced or copies < replicas:
-            wanted = f"only {copies} of redis.wait_replicas ({replicas})" if synced else "no fsync"
-            raise Unavailable(f"Redis at {self.address} confirmed {wanted} in time")
-        return reply
 
     def _connect(self) -> Any:
         given = self._settings
@@ -177,6 +170,19 @@ class Store:
     def _service(self) -> str:
         """With Sentinel, the URL's host is the primary's name, in which letter case matters."""
         return urlsplit(self._settings.url.reveal()).netloc.rpartition("@")[2].partition(":")[0]
+
+
+def _pipelined(client: Any, *commands: Sequence[Any]) -> list[Any]:
+    """The replies, with None for an empty command."""
+    pipeline = client.pipeline(transaction=False)
+    for command in filter(None, commands):
+        pipeline.execute_command(*command)
+    # The pipeline's own error would quote the command, and so the records.
+    replies = pipeline.execute(raise_on_error=False)
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return [replies.pop(0) if command else None for command in commands]
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

@@ -36,26 +36,30 @@ def create(store: Store, topic: str, first: Mapping[int, Cursor]) -> None:
     store.script("create", {"format": FORMAT, "stamp": new_stamp(), "cursors": items})
 
 
-def read(store: Store, topic: str, partitions: Sequence[int]) -> tuple[dict[int, Cursor], set[int]]:
-    """The cursors, and which of those partitions have an outbox."""
+def outbox_field(partition: str, stamp: str) -> str:
+    return f"{partition}:{stamp}"
+
+
+def read(store: Store, topic: str, partitions: Sequence[int]) -> tuple[dict[int, Cursor], set[str]]:
+    """The cursors, and the fields of those partitions' outboxes. Any but a cursor's own was abandoned."""
     fields = [field(topic, partition) for partition in partitions]
     if not fields:
         return {}, set()
     with store.redis() as client:
         pipeline = client.pipeline(transaction=False).hmget(store.keys.cursors, fields)
-        packed, waiting = pipeline.hkeys(store.keys.outboxes).execute()
-    unpublished = {partition for partition in partitions if field(topic, partition).encode() in waiting}
-    return dict(zip(partitions, map(Cursor.unpack, packed), strict=True)), unpublished
+        packed, outboxes = pipeline.hkeys(store.keys.outboxes).execute()
+    own = {outbox for outbox in map(bytes.decode, outboxes) if outbox.rpartition(":")[0] in fields}
+    return dict(zip(partitions, map(Cursor.unpack, packed), strict=True)), own
 
 
 def pack_outbox(outgoing: Sequence[Outgoing]) -> bytes:
     return msgspec.msgpack.encode([(part.topic, part.keys, part.values, part.headers) for part in outgoing])
 
 
-def read_outbox(store: Store, topic: str, partition: int) -> list[Outgoing]:
-    """It belongs to the cursor that was read before if a later commit finds that cursor unchanged."""
+def read_outbox(store: Store, outbox: str) -> list[Outgoing]:
+    """Empty if it has been published and dropped."""
     with store.redis() as client:
-        packed = client.hget(store.keys.outboxes, field(topic, partition))
+        packed = client.hget(store.keys.outboxes, outbox)
     return [
         Outgoing(name, keys, values, headers and [list(map(tuple, own)) for own in headers])
         for name, keys, values, headers in (msgspec.msgpack.decode(packed) if packed else ())

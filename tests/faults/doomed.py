@@ -33,7 +33,7 @@ if __name__ == "__main__":
     from stream_canopy.cli import main
     from stream_canopy.store.connection import Store
 
-    surround(Store, "script", STEPS[0], STEPS[1], lambda name, request, *outboxes: bool(outboxes))
+    surround(Store, "script", STEPS[0], STEPS[1], lambda name, request, *blobs: request.get("outboxes"))
     for producer in (librdkafka._Producer, kafka_python._Producer):
         surround(producer, "send_offsets", STEPS[2], None)
         surround(producer, "commit", STEPS[3], STEPS[4])

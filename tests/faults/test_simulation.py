@@ -21,9 +21,13 @@ def fails_on_some_seed(redis_server, seeds):
 @pytest.mark.parametrize(
     ("guard", "without", "seeds"),
     [
-        ("~= expected then return {REFUSED}", "~= expected then", range(60)),
+        ("~= expected then return decline(REFUSED)", "~= expected then", range(60)),
         ("if waits or behind or request.in_line", "if waits or request.in_line", range(60)),
-        ("~= request.tip_stamp then\n  return {REFUSED}", "~= request.tip_stamp then", range(3, 400, 4)),
+        (
+            "~= request.tip_stamp then\n  return decline(REFUSED)",
+            "~= request.tip_stamp then",
+            range(3, 400, 4),
+        ),
     ],
     ids=["cursor stamps", "stale founders", "lost log"],
 )

@@ -1,26 +1,35 @@
 #!lua
 -- Stores one batch: its canopies, totals, samples, cursors and outboxes, all or nothing.
--- store/commit.py builds the request. ARGV[2..] are the outboxes.
+-- store/commit.py builds the request. The outboxes were written just before, under this commit's stamp,
+-- which means nothing until a cursor has it.
 
 local REFUSED, STALE, WAIT, DONE = 0, 1, 2, 3
 local STATS = '<ddddddd' -- count, members, first, last, weight, at, held
 
 -- Checks ----------------------------------------------------------------------------------------------
 
+local function decline(verdict)
+  each_chunk('HDEL', key.outboxes, request.outboxes)
+  return {verdict}
+end
+for _, outbox in ipairs(request.outboxes) do
+  if call('HEXISTS', key.outboxes, outbox) == 0 then return decline(REFUSED) end
+end
+
 -- Another worker has moved one of these partitions on, or Redis has lost writes.
 local stored = get_many(key.cursors, request.partitions)
 for at, expected in ipairs(request.stamps) do
-  if string.sub(stored[at] or '', 1, STAMP_LENGTH) ~= expected then return {REFUSED} end
+  if string.sub(stored[at] or '', 1, STAMP_LENGTH) ~= expected then return decline(REFUSED) end
 end
 local tip, tip_stamp = string.match(head('tip') or '', '(%d+) (%x+)')
 tip = tonumber(tip)
 local behind = tip ~= request.tip or tip_stamp ~= request.tip_stamp
 if behind and string.sub(call('HGET', key.log, request.tip) or '', 1, STAMP_LENGTH) ~= request.tip_stamp then
-  return {REFUSED}
+  return decline(REFUSED)
 end
-if request.page and head('sealed') ~= request.page then return {REFUSED} end
+if request.page and head('sealed') ~= request.page then return decline(REFUSED) end
 
-if (request.writes or request.in_line) and call('EXISTS', key.pause) == 1 then return {WAIT} end
+if (request.writes or request.in_line) and call('EXISTS', key.pause) == 1 then return decline(WAIT) end
 
 -- Workers that add to the log take turns, or a slow one would be stale for ever.
 local time = call('TIME')
@@ -40,10 +49,10 @@ if request.entry or request.in_line then
     if not call('LPOS', key.turns, request.worker) and call('RPUSH', key.turns, request.worker) == 1 then
       call('HSET', key.head, 'turn_until', now + request.turn_ms)
     end
-    return {waits and WAIT or STALE}
+    return decline(waits and WAIT or STALE)
   end
 elseif request.writes and head_number('removed_at') > request.tip then
-  return {STALE}
+  return decline(STALE)
 end
 
 local leaving = get_many(key.stats, request.retired)
@@ -51,7 +60,7 @@ local dropped_samples = {}
 for at, canopy in ipairs(request.retired) do
   if leaving[at] then
     local _, _, _, last, _, _, held = struct.unpack(STATS, leaving[at])
-    if request.cutoff and last >= request.cutoff then return {STALE} end
+    if request.cutoff and last >= request.cutoff then return decline(STALE) end
     for place = 0, held - 1 do dropped_samples[#dropped_samples + 1] = canopy .. ':' .. place end
   end
 end
@@ -104,7 +113,6 @@ each_chunk('ZREM', key.counts, request.retired)
 for _, pointer in ipairs(get_many(key.labellers, request.relabelled)) do drop_pieces(pointer) end
 for name, fields in pairs(request.delete) do each_chunk('HDEL', key[name], fields) end
 for name, items in pairs(request.set) do each_chunk('HSET', key[name], items) end
-for at, partition in ipairs(request.outboxes) do call('HSET', key.outboxes, partition, ARGV[at + 1]) end
 for name, amounts in pairs(request.add) do
   for field, amount in pairs(amounts) do
     local no_room = name == 'reasons' and call('HLEN', key.reasons) >= request.most_reasons
