@@ -1,49 +1,144 @@
-"""The center-based methods: k-means and EM."""
+"""The center-based methods, k-means and EM: from a sample to its parts and their labeller."""
 
-from dataclasses import dataclass
-
-import msgspec
 import numpy as np
 
 from stream_canopy.canopy.centers import Centers
 from stream_canopy.config import Settings
-from stream_canopy.refine.clusters import Labeller, Partition, Report, Sample
+from stream_canopy.refine.centered.gaussians import expect_maximise
+from stream_canopy.refine.centered.geometry import cheapest, heaviest, renumber
+from stream_canopy.refine.centered.labeller import Memory, PrototypeLabeller, unpack
+from stream_canopy.refine.centered.lloyd import has_moved, lloyd
+from stream_canopy.refine.centered.modes import find_modes
+from stream_canopy.refine.centered.outline import measure, outline
+from stream_canopy.refine.centered.points import Earlier, Fit, Points
+from stream_canopy.refine.centered.resize import resize
+from stream_canopy.refine.clusters import Labeller, Partition, Sample
 from stream_canopy.refine.restriction import Lists
-from stream_canopy.spaces.base import Neighbours, Values
+from stream_canopy.spaces.base import Ints, Neighbours
 
+__all__ = ["partition", "unpack"]
 
-@dataclass
-class PrototypeLabeller:
-    cluster_of: dict[str, str]
-
-    def label(self, centers: Centers, values: Values, joined: Neighbours) -> list[str | None]:
-        known = [self.cluster_of.get(centers.ids[slot]) for slot in joined.slots]
-        bounds = zip(joined.starts[:-1], joined.starts[1:], strict=True)
-        return [next(filter(None, known[start:end]), None) for start, end in bounds]
-
-    def shares(self, centers: Centers, values: Values, joined: Neighbours) -> list[dict[str, float]]:
-        return [{cluster: 1.0} if cluster else {} for cluster in self.label(centers, values, joined)]
-
-    def pack(self) -> bytes:
-        return msgspec.msgpack.encode({"type": "prototypes", "clusters": self.cluster_of})
-
-
-def unpack(packed: bytes) -> Labeller:
-    return PrototypeLabeller(msgspec.msgpack.decode(packed)["clusters"])
+# A fresh start replaces the standing prototypes only if its squared error is below this share of theirs.
+_WORTH_CHANGING = 0.98
+# An earlier answer loses its standing once its points, or their squared error, change by these factors.
+_NEW_EVIDENCE = 1.5
+_NEW_ERROR = 1.25
 
 
 def partition(
     centers: Centers, sample: Sample, joined: Neighbours, previous: Labeller | None, settings: Settings
 ) -> Partition:
-    """One part for each chain of overlapping canopies."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    """Every record of the sample must lie in a canopy."""
+    refine, points = settings.refine, Points(centers, sample, joined)
+    goal, earlier, judged = f"{refine.method} {refine.clusters} {refine.outside}", None, len(points)
+    if isinstance(previous, PrototypeLabeller) and previous.memory.goal == goal:
+        earlier = _recall(points, previous)
+        judged = previous.memory.judged if earlier and earlier.steady else judged
 
-    home = joined.slots[joined.starts[:-1]]
-    links = (home[Lists(joined.starts, joined.slots).rows()], joined.slots)
-    chain = connected_components(coo_array((np.ones(len(joined.slots)), links), (len(centers.ids),) * 2))[1]
-    labels = np.unique(chain[home], return_inverse=True)[1]
-    parts = {centers.ids[slot]: part for slot, part in zip(home, labels, strict=True)}
-    return Partition(
-        labels, lambda ids: PrototypeLabeller({key: ids[part] for key, part in parts.items()}), Report()
-    )
+    baselines = np.empty((0, 2))
+    if refine.clusters != "auto":
+        count = len(np.unique(points.homes)) if refine.clusters == "canopies" else refine.clusters
+        fit = _fit_count(points, count, earlier, afresh=refine.clusters != "canopies")
+        if refine.method == "em":
+            fit = _fit_mixture(points, fit.chosen, earlier, refine.outside, keep_all=True)
+    elif refine.method == "em":
+        fit = _fit_mixture(
+            points, find_modes(points, earlier).labels, earlier, refine.outside, keep_all=False
+        )
+    else:
+        fit, baselines = outline(points, find_modes(points, earlier), earlier)
+        baselines = baselines[np.unique(fit.labels)]
+
+    labels = renumber(fit.labels)
+    if isinstance(refine.clusters, int) and (found := labels.max() + 1) != refine.clusters:
+        points.report.notes.append(
+            f"refine.clusters is {refine.clusters}, but the sampled records allow {found} clusters"
+        )
+    memory = Memory(goal, judged, baselines.astype("<f8").tobytes())
+    return Partition(labels, lambda ids: _labeller(centers, fit, ids, memory), points.report)
+
+
+def _recall(points: Points, previous: PrototypeLabeller) -> Earlier | None:
+    prototypes, memory = previous.prototypes, previous.memory
+    candidates = previous.candidates(points.centers, points.canopies)
+    chosen = cheapest(candidates, points.costs(prototypes, candidates))[0]
+    if (chosen < 0).all():
+        return None
+    baselines = np.frombuffer(memory.baselines, "<f8").reshape(-1, 2)
+    # Judging a ragged cluster again would redraw its border even if nothing had changed.
+    resting = np.bincount(prototypes.clusters) > 1
+    if resting.any():
+        now, limits = measure(points, prototypes, chosen), np.array([_NEW_EVIDENCE, _NEW_ERROR])
+        resting &= ((now <= limits * baselines) & (baselines <= limits * now)).all(axis=1)
+    return Earlier(prototypes, chosen, len(points) < _NEW_EVIDENCE * memory.judged, baselines, resting)
+
+
+def _fit_count(points: Points, count: int, earlier: Earlier | None, afresh: bool) -> Fit:
+    """k-means from one prototype for each canopy, merged or split to `count`; or from the standing ones."""
+    standing = None
+    if earlier and earlier.steady:
+        means = earlier.prototypes.means
+        # Records that no prototype reaches start one for each of their canopies.
+        labels = np.where(earlier.chosen >= 0, earlier.chosen, len(means) + points.homes)
+        used, labels = np.unique(labels, return_inverse=True)
+        starts = points.moments(labels).means
+        starts[used < len(means)] = means[used[used < len(means)]]
+        standing = _meet(points, lloyd(points, starts, labels, steady=True), count, steady=True)
+        if not afresh:
+            return standing
+    labels = resize(points, points.homes, count)
+    fresh = _meet(points, lloyd(points, points.moments(labels).means, labels), count, steady=False)
+    if standing and _error(points, fresh) >= _WORTH_CHANGING * _error(points, standing):
+        return standing
+    return fresh
+
+
+def _meet(points: Points, fit: Fit, count: int, steady: bool) -> Fit:
+    """Makes up for prototypes that were left empty, or that are too many."""
+    for _ in range(3):
+        if (used := len(np.unique(fit.chosen))) == count:
+            break
+        labels = resize(points, fit.chosen, count)
+        if labels.max() + 1 == used:
+            break
+        # A part that is as it was keeps its prototype.
+        starts, source = points.moments(labels).means, fit.chosen[np.unique(labels, return_index=True)[1]]
+        same = np.bincount(labels) == np.bincount(fit.chosen)[source]
+        starts[same] = fit.prototypes.means[source[same]]
+        fit = lloyd(points, starts, labels, steady=steady)
+    return fit
+
+
+def _error(points: Points, fit: Fit) -> float:
+    return float(points.errors(fit.prototypes.means, fit.chosen).sum())
+
+
+def _fit_mixture(points: Points, labels: Ints, earlier: Earlier | None, outside: bool, keep_all: bool) -> Fit:
+    """EM from these parts. The standing Gaussians stay if the new ones have not clearly moved."""
+    fit = expect_maximise(points, labels, outside)
+    if keep_all and len(np.unique(fit.chosen)) < len(fit.prototypes.means):
+        # A Gaussian was overshadowed by another. Before any step, each still holds its own part.
+        fit = expect_maximise(points, labels, outside, steps=0)
+    if not earlier or not earlier.steady or len(earlier.prototypes.means) != len(np.unique(fit.chosen)):
+        return fit
+    heirs = heaviest(fit.chosen, earlier.chosen + 1, points.weights, len(fit.prototypes.means)) - 1
+    if not np.array_equal(np.unique(heirs[fit.chosen]), np.arange(len(earlier.prototypes.means))):
+        return fit
+    if has_moved(points, earlier.prototypes.means[heirs], fit.prototypes.means, fit.chosen).any():
+        return fit
+    return points.assign(earlier.prototypes, np.where(earlier.chosen >= 0, earlier.chosen, heirs[fit.chosen]))
+
+
+def _labeller(centers: Centers, fit: Fit, ids: list[str], memory: Memory) -> PrototypeLabeller:
+    """Leaves out the prototypes that no record chose, and the canopies that have no prototype."""
+    used = np.bincount(fit.chosen, minlength=len(fit.prototypes.means)) > 0
+    prototypes = fit.prototypes.take(np.flatnonzero(used))
+    means = prototypes.means
+    if means.size > 100_000 and np.abs(means).max() < min(1e3 * centers.t2, 1e30) and centers.t2 > 1e-30:
+        # Rounding that is far below the canopies' scale halves what is stored.
+        means = means.astype(np.float32).astype(np.float64)
+    prototypes = prototypes._replace(means=means, clusters=renumber(prototypes.clusters))
+    kept = used[fit.placed.items]
+    slots, rows = np.unique(fit.placed.rows()[kept], return_inverse=True)
+    placed = Lists.of(rows, (np.cumsum(used) - 1)[fit.placed.items[kept]], len(slots))
+    return PrototypeLabeller(prototypes, ids, [centers.ids[slot] for slot in slots.tolist()], placed, memory)

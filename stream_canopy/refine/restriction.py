@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from stream_canopy.spaces.base import Ints, Neighbours
+from stream_canopy.spaces.compiled import kernel
 
 
 class Lists(NamedTuple):
@@ -19,6 +19,24 @@ class Lists(NamedTuple):
         """Puts `items[i]` in row `rows[i]` of `count` rows, keeping their order."""
         starts = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=count))])
         return cls(starts, items[np.argsort(rows, kind="stable")])
+
+    @classmethod
+    def singles(cls, items: Ints) -> "Lists":
+        return cls(np.arange(len(items) + 1), items)
+
+    def heads(self, most: int) -> "Lists":
+        """The first `most` items of each row."""
+        lengths = np.diff(self.starts)
+        if lengths.max(initial=0) <= most:
+            return self
+        return self._runs(self.starts[:-1], np.minimum(lengths, most))
+
+    def take(self, rows: Ints) -> "Lists":
+        return self._runs(self.starts[rows], self.starts[rows + 1] - self.starts[rows])
+
+    def _runs(self, firsts: Ints, lengths: Ints) -> "Lists":
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        return Lists(starts, self.items[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)])
 
     def rows(self) -> Ints:
         """The row of each item."""
@@ -43,7 +61,7 @@ def sharing(left: Neighbours, right: Neighbours) -> Lists:
     return reach(left.starts, left.slots, occupants(right))
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _union(starts: Ints, slots: Ints, inside_starts: Ints, inside: Ints, count: int) -> tuple[Ints, Ints]:
     ends = np.zeros(len(starts), np.int64)
     found = np.empty(0, np.int64)

@@ -1,0 +1,1 @@
+"""The parts of the center-based methods, which `refine.prototypes` puts together."""

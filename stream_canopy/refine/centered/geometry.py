@@ -1,0 +1,144 @@
+"""Prototypes, and the arithmetic between them and rows of coordinates."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_canopy.refine.restriction import Lists
+from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.compiled import kernel
+
+# Lets sums run in SIMD lanes while infinities keep their meaning.
+ANY_ORDER = {"reassoc", "contract"}
+
+
+class Prototypes(NamedTuple):
+    """A row's cost at prototype j is |factors[j] (row - means[j])|² + offsets[j].
+
+    For k-means `factors[j]` has no lines and the cost is the squared distance. For a Gaussian it has one line
+    (a diagonal) or is square, and the cost is -2 log(weight * density).
+    """
+
+    means: Floats
+    clusters: Ints  # one cluster may have several prototypes
+    factors: Floats
+    offsets: Floats
+
+    @classmethod
+    def at(cls, means: Floats, clusters: Ints | None = None) -> "Prototypes":
+        count, width = means.shape
+        clusters = np.arange(count) if clusters is None else clusters
+        return cls(means, clusters, np.empty((count, 0, width)), np.zeros(count))
+
+    @property
+    def gaussian(self) -> bool:
+        return self.factors.shape[1] > 0
+
+    def take(self, chosen: Ints) -> "Prototypes":
+        return Prototypes(
+            self.means[chosen], self.clusters[chosen], self.factors[chosen], self.offsets[chosen]
+        )
+
+    def costs(self, rows: Floats, candidates: Lists) -> Floats:
+        """The cost of each row at each of its candidates."""
+        return _costs(rows, *candidates, self.means, self.factors, self.offsets)
+
+
+class Moments(NamedTuple):
+    """A summary of the rows under each label."""
+
+    weights: Floats
+    means: Floats
+
+
+def moments(rows: Floats, weights: Floats, labels: Ints, count: int = 0) -> Moments:
+    totals = np.bincount(labels, weights, count).astype(np.float64)
+    return Moments(
+        totals, _means(rows, weights / totals[labels], labels, np.zeros((len(totals), rows.shape[1])))
+    )
+
+
+def squared_gaps(rows: Floats, means: Floats, labels: Ints) -> Floats:
+    """From each row to the mean that its label names."""
+    return Prototypes.at(means).costs(rows, Lists.singles(labels))
+
+
+def renumber(labels: Ints) -> Ints:
+    """The same grouping and order with no unused number."""
+    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+
+
+def members(labels: Ints) -> Lists:
+    return Lists.of(labels, np.arange(len(labels)), 0)
+
+
+def heaviest(groups: Ints, labels: Ints, weights: Floats, count: int = 0) -> Ints:
+    """The label with the most weight in each group; -1 in an empty one."""
+    pairs, pair_of = np.unique(groups << 32 | labels, return_inverse=True)
+    pairs = pairs[np.argsort(np.bincount(pair_of, weights), kind="stable")]
+    found = np.full(max(count, groups.max(initial=-1) + 1), -1)
+    found[pairs >> 32] = pairs & 0xFFFFFFFF
+    return found
+
+
+def roots(parents: Ints) -> Ints:
+    """Where each chain of parents ends."""
+    while not np.array_equal(parents, grandparents := parents[parents]):
+        parents = grandparents
+    return parents
+
+
+def cheapest(candidates: Lists, costs: Floats) -> tuple[Ints, Ints]:
+    """Each row's cheapest candidate and its runner-up; -1 where there is none."""
+    first, second = np.full((2, len(candidates.starts) - 1), -1)
+    _two_cheapest(*candidates, costs, first, second)
+    return first, second
+
+
+@kernel(fastmath=ANY_ORDER)
+def _costs(
+    rows: Floats, starts: Ints, items: Ints, means: Floats, factors: Floats, offsets: Floats
+) -> Floats:
+    costs = np.empty(len(items))
+    lines, width = factors.shape[1], rows.shape[1]
+    for row in range(len(starts) - 1):
+        for at in range(starts[row], starts[row + 1]):
+            item, cost = items[at], 0.0
+            if lines == 0:
+                for column in range(width):
+                    gap = rows[row, column] - means[item, column]
+                    cost += gap * gap
+            elif lines == 1:
+                for column in range(width):
+                    gap = (rows[row, column] - means[item, column]) * factors[item, 0, column]
+                    cost += gap * gap
+            else:
+                for line in range(lines):
+                    gap = 0.0
+                    for column in range(width):
+                        gap += (rows[row, column] - means[item, column]) * factors[item, line, column]
+                    cost += gap * gap
+            costs[at] = cost + offsets[item]
+    return costs
+
+
+@kernel
+def _two_cheapest(starts: Ints, items: Ints, costs: Floats, first: Ints, second: Ints) -> None:
+    for row in range(len(first)):
+        best, runner_up, least, next_least = -1, -1, np.inf, np.inf
+        for at in range(starts[row], starts[row + 1]):
+            item, cost = items[at], costs[at]
+            if best < 0 or cost < least or (cost == least and item < best):
+                best, runner_up, least, next_least = item, best, cost, least
+            elif cost < next_least:
+                runner_up, next_least = item, cost
+        first[row], second[row] = best, runner_up
+
+
+@kernel(fastmath=ANY_ORDER)
+def _means(rows: Floats, shares: Floats, labels: Ints, means: Floats) -> Floats:
+    for row in range(len(rows)):
+        label, share = labels[row], shares[row]
+        for column in range(rows.shape[1]):
+            means[label, column] += share * rows[row, column]
+    return means

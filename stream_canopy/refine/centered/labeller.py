@@ -1,0 +1,143 @@
+"""Labels new records by the prototypes in their canopies."""
+
+from functools import cached_property
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+
+from stream_canopy.canopy.centers import Centers
+from stream_canopy.refine.centered.gaussians import responsibilities
+from stream_canopy.refine.centered.geometry import Prototypes, cheapest
+from stream_canopy.refine.centered.points import nearest_canopies
+from stream_canopy.refine.restriction import Lists, reach
+from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
+
+_LEAST_SHARE = 1e-6
+
+
+class Memory(msgspec.Struct, frozen=True):
+    """What the next refinement needs to know of this one, besides the prototypes."""
+
+    goal: str  # the settings that they were fitted for
+    judged: int  # the size of the sample at the last fresh start
+    baselines: bytes  # `Earlier.baselines`, as little-endian float64
+
+
+class _Packed(msgspec.Struct, tag="prototypes"):
+    """Arrays are little-endian: 4-byte integers, and floats of 8 bytes unless `means_type` says 4."""
+
+    memory: Memory
+    clusters: list[str]
+    canopies: list[str]
+    starts: bytes
+    placed: bytes
+    owners: bytes
+    width: int
+    means_type: str
+    means: bytes
+    factors: bytes
+    offsets: bytes
+
+
+class PrototypeLabeller:
+    """`placed` holds the prototypes in each of `canopies`, and `clusters` the id of each cluster."""
+
+    def __init__(
+        self, prototypes: Prototypes, clusters: list[str], canopies: list[str], placed: Lists, memory: Memory
+    ) -> None:
+        self.prototypes, self.memory = prototypes, memory
+        self._clusters, self._canopies, self._placed = clusters, canopies, placed
+        self._names = np.array([*clusters, None], object)[np.append(prototypes.clusters, -1)]
+        # The `Centers.ids` last seen, and for each of its slots the row of `placed`.
+        self._slots: tuple[list[str], Ints] = [], np.empty(0, np.int64)
+
+    def label(self, centers: Centers, values: Values, joined: Neighbours) -> list[str | None]:
+        candidates = self.candidates(centers, nearest_canopies(joined))
+        lengths = np.diff(candidates.starts)
+        chosen = np.where(lengths > 0, np.append(candidates.items, -1)[candidates.starts[:-1]], -1)
+        if len(contested := np.flatnonzero(lengths > 1)):
+            if 2 * len(contested) > len(values):
+                chosen = self.choose(_coordinates(centers, values), candidates)
+            else:
+                chosen[contested] = self.choose(
+                    _coordinates(centers, values[contested]), candidates.take(contested)
+                )
+        names: list[str | None] = self._names[chosen].tolist()
+        return names
+
+    def shares(self, centers: Centers, values: Values, joined: Neighbours) -> list[dict[str, float]]:
+        if not self.prototypes.gaussian:
+            return [{} if name is None else {name: 1.0} for name in self.label(centers, values, joined)]
+        candidates = self.candidates(centers, nearest_canopies(joined))
+        covered = candidates.take(np.flatnonzero(np.diff(candidates.starts)))
+        shares = responsibilities(covered, self.prototypes.costs(_coordinates(centers, values), candidates))[
+            0
+        ]
+        rows = candidates.rows()
+        order = np.lexsort((candidates.items, -shares, rows))
+        order = order[shares[order] >= _LEAST_SHARE]
+        rows, shares = rows[order], shares[order]
+        shares /= np.bincount(rows, shares)[rows]
+        pairs = list(zip(self._names[candidates.items[order]].tolist(), shares.tolist(), strict=True))
+        return [
+            dict(pairs[start:end]) for start, end in pairwise(np.searchsorted(rows, range(len(values) + 1)))
+        ]
+
+    def candidates(self, centers: Centers, canopies: Lists) -> Lists:
+        ids, rows = self._slots
+        if ids is not centers.ids:
+            rows = rows[:0]
+        if len(rows) < len(centers.ids):
+            added = [self._row_of.get(canopy, -1) for canopy in centers.ids[len(rows) :]]
+            rows = np.append(rows, added)
+            self._slots = centers.ids, rows
+        return reach(canopies.starts, rows[canopies.items], self._placed)
+
+    def choose(self, rows: Floats, candidates: Lists) -> Ints:
+        return cheapest(candidates, self.prototypes.costs(rows, candidates))[0]
+
+    @cached_property
+    def _row_of(self) -> dict[str, int]:
+        return dict(zip(self._canopies, range(len(self._canopies)), strict=True))
+
+    def pack(self) -> bytes:
+        means, owners, factors, offsets = self.prototypes
+        with np.errstate(over="ignore"):
+            exact = np.array_equal(means.astype(np.float32), means)
+        means_type = "<f4" if exact else "<f8"
+        return msgspec.msgpack.encode(
+            _Packed(
+                self.memory,
+                self._clusters,
+                self._canopies,
+                self._placed.starts.astype("<i4").tobytes(),
+                self._placed.items.astype("<i4").tobytes(),
+                owners.astype("<i4").tobytes(),
+                means.shape[1],
+                means_type,
+                means.astype(means_type).tobytes(),
+                factors.astype("<f8").tobytes(),
+                offsets.astype("<f8").tobytes(),
+            )
+        )
+
+
+def unpack(packed: bytes) -> PrototypeLabeller:
+    stored = msgspec.msgpack.decode(packed, type=_Packed)
+    starts, placed, owners = (
+        np.frombuffer(part, "<i4").astype(np.int64) for part in (stored.starts, stored.placed, stored.owners)
+    )
+    prototypes = Prototypes(
+        np.frombuffer(stored.means, stored.means_type).astype(np.float64).reshape(len(owners), stored.width),
+        owners,
+        np.frombuffer(stored.factors, "<f8").astype(np.float64).reshape(len(owners), -1, stored.width),
+        np.frombuffer(stored.offsets, "<f8").astype(np.float64),
+    )
+    return PrototypeLabeller(
+        prototypes, stored.clusters, stored.canopies, Lists(starts, placed), stored.memory
+    )
+
+
+def _coordinates(centers: Centers, values: Values) -> Floats:
+    return np.require(centers.space.coordinates(values), np.float64, "CW")

@@ -1,0 +1,108 @@
+"""Finds the number of clusters: cuts the points into cells, then merges those with no valley between."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_canopy.refine.centered.geometry import heaviest, renumber
+from stream_canopy.refine.centered.lloyd import lloyd
+from stream_canopy.refine.centered.merging import Evidence, merge
+from stream_canopy.refine.centered.points import Earlier, Fit, Points
+from stream_canopy.refine.centered.resize import cut_down
+from stream_canopy.spaces.base import Flags, Ints
+
+_CELL_SIZES = (4, 32)
+_CELL_STEPS = 3
+# Small parts show a valley only faintly, so the first pass gives them the benefit of the doubt.
+_FIRST_PASS = Evidence(strength=2.5, depth=1.0)
+_LAST_PASS = Evidence(strength=3.0, depth=1.0)
+# It takes more to split a standing cluster than to keep two apart, or clusters would flicker.
+_TO_SPLIT = Evidence(strength=4.0, depth=0.8)
+_FEWEST_TO_HOST = 8
+_STRAY_PASSES = 6
+_STRAY_BUDGET = 2e9
+
+
+class Modes(NamedTuple):
+    labels: Ints
+    cells: Ints
+
+
+def find_modes(points: Points, earlier: Earlier | None) -> Modes:
+    """Clusters with one mode each. Those of a steady earlier refinement stand until the evidence is clear."""
+    labels = cut_down(
+        points.rows, points.weights, points.homes, int(np.clip(len(points) ** 0.5 / 2, *_CELL_SIZES))
+    )
+    cells = lloyd(points, points.moments(labels).means, labels, steps=_CELL_STEPS)
+    labels, standing, resting = (
+        renumber(cells.chosen),
+        np.zeros(len(points), bool),
+        np.zeros(len(points), bool),
+    )
+    if earlier and earlier.steady:
+        resting = np.append(earlier.resting, False)[earlier.labels]
+        labels, standing = _split_standing(points, cells, earlier.labels + 1, resting)
+
+    def merged(edges: Ints, evidence: Evidence) -> Ints:
+        edges = edges[:, ~(np.bincount(labels, resting) > 0)[edges].all(axis=0)]
+        return renumber(merge(points, labels, edges, evidence, standing))
+
+    labels = merged(_borders(cells, labels), _FIRST_PASS)
+    labels = merged(np.append(_borders(cells, labels), _overlaps(points, labels), axis=1), _LAST_PASS)
+    # A long tail joins its cluster piece by piece.
+    for _ in range(_STRAY_PASSES):
+        count, labels = labels.max(), merged(_strays(points, labels), _LAST_PASS)
+        if labels.max() == count:
+            break
+    return Modes(labels, cells.chosen)
+
+
+def _split_standing(points: Points, cells: Fit, before: Ints, resting: Flags) -> tuple[Ints, Flags]:
+    """Splits the earlier clusters, numbered from 1, at their valleys, and marks each one's main part."""
+    keys, labels = np.unique(before << 32 | np.where(resting, 0, cells.chosen), return_inverse=True)
+    edges = _borders(cells, labels)
+    nowhere = np.zeros(len(points), bool)
+    one, other = (keys >> 32)[edges]
+    labels = merge(points, labels, edges[:, (one == other) & (one > 0)], _TO_SPLIT, nowhere)
+    # Pieces that do not touch their cluster's main part are judged against it all the same.
+    mains = heaviest(before, labels, points.weights)[before]
+    labels = renumber(merge(points, labels, np.stack([labels, mains])[:, before > 0], _TO_SPLIT, nowhere))
+    return labels, (before > 0) & (labels == heaviest(before, labels, points.weights)[before])
+
+
+def _borders(cells: Fit, labels: Ints) -> Ints:
+    """Pairs of labels that meet: they share a cell, or one has a point whose runner-up is the other's."""
+    holders = np.full(len(cells.prototypes.means) + 1, -1)
+    holders[cells.chosen] = labels
+    edges = np.stack([np.tile(labels, 2), holders[np.append(cells.runner_up, cells.chosen)]])
+    return edges[:, (edges[1] >= 0) & (edges[0] != edges[1])]
+
+
+def _overlaps(points: Points, labels: Ints) -> Ints:
+    """Pairs of labels that share a canopy. Repeats of one record have several, but only one runner-up."""
+    holders = heaviest(points.homes, labels, points.weights, len(points.centers.ids))
+    near = points.canopies.heads(4)
+    edges = np.stack([labels[near.rows()], holders[near.items]])
+    return edges[:, (edges[1] >= 0) & (edges[0] != edges[1])]
+
+
+def _strays(points: Points, labels: Ints) -> Ints:
+    """Pairs each part with the nearest far larger one in whose tail it may lie, though they share no canopy.
+
+    The tail reaches twice as far as the farthest point.
+    """
+    weights, means = points.moments(labels)
+    reach = np.zeros(len(means))
+    np.maximum.at(reach, labels, 4 * points.gaps(means, labels))
+    hosts = np.flatnonzero(np.bincount(labels) >= _FEWEST_TO_HOST)
+    hosts = hosts[np.argsort(-weights[hosts], kind="stable")][: max(1, int(_STRAY_BUDGET / means.size))]
+    if not len(hosts):
+        return np.empty((2, 0), np.int64)
+    means -= means[hosts[0]]
+    lengths, larger, edges = np.einsum("ij,ij->i", means, means), means[hosts].T, []
+    for parts in np.array_split(np.arange(len(means)), len(means) * len(hosts) // 1_000_000 + 1):
+        gaps = lengths[parts, None] + lengths[hosts] - 2 * means[parts] @ larger
+        gaps[(gaps >= reach[hosts]) | (4 * weights[parts, None] > weights[hosts])] = np.inf
+        edges.append(np.stack([parts, hosts[gaps.argmin(axis=1)]])[:, gaps.min(axis=1) < np.inf])
+    points.count(len(means) * len(hosts))
+    return np.concatenate(edges, axis=1)

@@ -1,0 +1,135 @@
+"""A sample as points in their canopies, and which prototypes each point may be compared with."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_canopy.canopy.centers import Centers
+from stream_canopy.refine.centered.geometry import Moments, Prototypes, cheapest, moments, squared_gaps
+from stream_canopy.refine.clusters import Report, Sample
+from stream_canopy.refine.restriction import Lists, reach
+from stream_canopy.spaces.base import Flags, Floats, Ints, Neighbours
+
+# A record looks for prototypes in only its nearest canopies. Embeddings can lie in hundreds.
+_MOST_CANOPIES = 8
+# Budgets are in multiplications, so that the result does not depend on the machine.
+_SEARCH_BUDGET = 2e8
+# A column with fewer distinct values holds categories, not rounded measurements.
+_FEWEST_LEVELS = 5
+
+
+class Fit(NamedTuple):
+    """Prototypes, the canopies they lie in, and the one that each point chose."""
+
+    prototypes: Prototypes
+    placed: Lists  # by slot
+    chosen: Ints
+    runner_up: Ints  # -1 for a point with one candidate
+
+    @property
+    def labels(self) -> Ints:
+        return self.prototypes.clusters[self.chosen]
+
+
+class Earlier(NamedTuple):
+    """The last refinement's prototypes, and the one that each point has among them; -1 where none reaches."""
+
+    prototypes: Prototypes
+    chosen: Ints
+    steady: bool  # whether they should stand unless the evidence against them is clear
+    baselines: Floats  # what `outline.measure` gave for each cluster when it was last drawn
+    resting: Flags  # the clusters that are drawn by several prototypes and have not changed since
+
+    @property
+    def labels(self) -> Ints:
+        return np.append(self.prototypes.clusters, -1)[self.chosen]
+
+
+def nearest_canopies(joined: Neighbours) -> Lists:
+    return Lists(joined.starts, joined.slots).heads(_MOST_CANOPIES)
+
+
+class Points:
+    def __init__(self, centers: Centers, sample: Sample, joined: Neighbours) -> None:
+        self.centers = centers
+        self.rows = np.require(centers.space.coordinates(sample.values), np.float64, "CW")
+        self.weights = np.require(sample.weights, np.float64, "CW")
+        self.canopies = nearest_canopies(joined)
+        self.homes = joined.slots[joined.starts[:-1]]
+        self.report = Report()
+        self.spent = 0  # on merging, which runs in several passes under one budget
+        # A canopy speaks through the points it is nearest to, and failing those through any that lie in it.
+        rows, slots = Lists(joined.starts, joined.slots).rows(), joined.slots
+        speaks = (slots == self.homes[rows]) | (np.bincount(self.homes, minlength=len(centers.ids)) == 0)[
+            slots
+        ]
+        self._speakers = Lists.of(slots[speaks], rows[speaks], len(centers.ids))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def width(self) -> int:
+        return int(self.rows.shape[1])
+
+    @cached_property
+    def smooth_rows(self) -> Floats:
+        """The rows, with each column that was rounded to a grid spread over its step again.
+
+        Otherwise the gap between two neighbouring whole numbers would count as a valley.
+        """
+        jumps = np.diff(np.sort(self.rows[:: len(self) // 2000 + 1], axis=0), axis=0)
+        levels = np.count_nonzero(jumps, axis=0) + 1
+        columns = np.flatnonzero((levels >= _FEWEST_LEVELS) & (2 * levels <= len(jumps)))
+        if not len(columns):
+            return self.rows
+        steps = np.where(jumps > 0, jumps, np.inf)[:, columns].min(axis=0)
+        rows = self.rows.copy()
+        rows[:, columns] += steps * np.random.default_rng(0).uniform(-0.5, 0.5, (len(self), len(columns)))
+        return rows
+
+    def moments(self, labels: Ints, count: int = 0) -> Moments:
+        return moments(self.rows, self.weights, labels, count)
+
+    def gaps(self, means: Floats, labels: Ints) -> Floats:
+        """Each point's squared distance to the mean that its label names."""
+        self.count(len(self))
+        return squared_gaps(self.rows, means, labels)
+
+    def errors(self, means: Floats, labels: Ints) -> Floats:
+        """The weighted squared error under each label."""
+        return np.bincount(labels, self.weights * self.gaps(means, labels), len(means)).astype(np.float64)
+
+    def count(self, distances: int, unrestricted: int | None = None) -> None:
+        self.report.distances += int(distances)
+        self.report.unrestricted += int(distances if unrestricted is None else unrestricted)
+
+    def place(self, means: Floats, chosen: Ints) -> Lists:
+        """The prototypes in each canopy: those within t1 of its center, and those that hold its points.
+
+        The second kind leaves no point without a cluster, and lets a cluster be wider than a canopy. It is
+        the only kind where a mean is not a record, or the model is too large to search on every step.
+        """
+        held = reach(*self._speakers, Lists.singles(chosen))
+        affordable = means.size * len(self.centers) <= _SEARCH_BUDGET
+        if not affordable or (values := self.centers.space.from_coordinates(means)) is None:
+            return held
+        near = nearest_canopies(self.centers.search(values))
+        both = Lists.of(
+            np.append(held.rows(), near.items), np.append(held.items, near.rows()), len(held.starts) - 1
+        )
+        return reach(*both, Lists.singles(np.arange(len(means))))
+
+    def candidates(self, placed: Lists) -> Lists:
+        return reach(*self.canopies, placed)
+
+    def costs(self, prototypes: Prototypes, candidates: Lists) -> Floats:
+        self.count(len(candidates.items), len(self) * len(prototypes.means))
+        return prototypes.costs(self.rows, candidates)
+
+    def assign(self, prototypes: Prototypes, chosen: Ints) -> Fit:
+        """Each point's choice among the prototypes, which are placed by the points' earlier choices."""
+        placed = self.place(prototypes.means, chosen)
+        candidates = self.candidates(placed)
+        return Fit(prototypes, placed, *cheapest(candidates, self.costs(prototypes, candidates)))
