@@ -87,7 +87,7 @@ class Cells:
                 break
             if np.isin(wanted[: truth.starts[rows]], _pairs(starts, slots)).mean() >= RECALL:
                 return self.tuning
-            self.tuning = Tuning(self.tuning.probes * 3 // 2, self.tuning.limit * 1.005)
+            self.tuning = Tuning(self.tuning.probes * 5 // 4, self.tuning.limit * 1.004)
         return None
 
     def _mixed(self, sketches: Sketches) -> Sketches:

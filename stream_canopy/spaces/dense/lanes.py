@@ -126,11 +126,14 @@ def magnitude(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
-def larger(_: Any, left: Any, right: Any) -> Any:
+def clamp(_: Any, lanes: Any, low: Any, high: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, vectors: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *vectors), *vectors)
+        clamped = vectors[0]
+        for comparison, bound in zip("><", vectors[1:], strict=True):
+            clamped = builder.select(builder.fcmp_ordered(comparison, clamped, bound), clamped, bound)
+        return clamped
 
-    return left(left, right), emit
+    return lanes(lanes, low, high), emit
 
 
 @intrinsic

@@ -15,7 +15,8 @@ from stream_canopy.spaces.dense.arrays import aligned_empty, round_up, with_room
 from stream_canopy.spaces.dense.lanes import (
     LANES,
     at_most,
-    larger,
+    bits_set,
+    clamp,
     load,
     lowest_bit,
     magnitude,
@@ -77,7 +78,7 @@ class Tree:
     def candidates(self, sketches: Sketches, reach: Floats) -> Candidates:
         starts = np.zeros(len(reach) + 1, np.int64)
         slots = np.empty(self.size + 64 * len(reach), np.int64)
-        frontier = np.empty((3, self.size // LANES + 1), np.int64)
+        frontier = np.empty((3, self.size // LANES + 5), np.int64)
         tree = self._leaves, self._nodes, self._firsts, self._slots[: self.size]
         rows, lists = _descend(sketches, reach, self.lens.sums_gaps, *tree, frontier, starts, slots)
         return Candidates(starts[: rows + 1], slots[: starts[rows]], tree_work(lists, self.lens.width))
@@ -129,34 +130,34 @@ def _sort_by_place(sketches: Sketches, start: int, order: Ints) -> None:
                 widest, axis = squares - summed * summed / count, at
         for member in range(low, high):
             keys[member] = sketches[order[member], axis]
-        _select(keys, order, low, high - 1, cut)
+        _select(keys, order, low, high, cut)
         pending[waiting + 1], pending[waiting + 2], pending[waiting + 3] = cut, cut, high
         waiting += 4
 
 
 @kernel(forceinline=True)
 def _select(keys: Sketches, order: Ints, low: int, high: int, cut: int) -> None:
-    """Hoare's selection: moves the smaller keys before `cut`, and `order` with them."""
-    while low < high:
-        # A scattered pivot, since sorted and periodic streams are common.
-        pivot, left, right = (
-            keys[low + (low * 7919 + high * 104_729 + 12_345) % 1_000_003 % (high - low)],
-            low,
-            high,
-        )
-        while left <= right:
-            while keys[left] < pivot:
-                left += 1
-            while keys[right] > pivot:
-                right -= 1
-            if left <= right:
-                keys[left], keys[right] = keys[right], keys[left]
-                order[left], order[right] = order[right], order[left]
-                left, right = left + 1, right - 1
-        if right < cut:
-            low = left
-        if cut < left:
-            high = right
+    """Quickselect: moves the smaller keys before `cut`, and `order` with them."""
+    while low < cut < high:
+        # The median of three scattered keys, since sorted and periodic streams are common.
+        span = high - low
+        a, b, c = keys[low + span * 3 // 16], keys[low + span * 17 // 32], keys[low + span * 13 // 16]
+        pivot, split = max(min(a, b), min(max(a, b), c)), low
+        # If nothing is under the pivot, its equals are split off. Swapping always spares a branch.
+        for ties in (False, True):
+            for at in range(low, high):
+                key, member = keys[at], order[at]
+                keys[at], order[at] = keys[split], order[split]
+                keys[split], order[split] = key, member
+                split += (key < pivot) | (ties & (key == pivot))
+            if split > low:
+                break
+        if split <= cut:
+            low = split
+        elif ties:
+            return
+        else:
+            high = split
 
 
 @kernel
@@ -225,10 +226,8 @@ def _descend(
                     place = (firsts[level - 1] + which) * width * 2 * LANES
                     for at in range(width):
                         own, corner = spread(sketches[row, at]), place + at * 2 * LANES
-                        gaps = larger(
-                            larger(load(nodes, corner) - own, own - load(nodes, corner + LANES)), zero
-                        )
-                        sums = sums + gaps if sums_gaps else multiply_add(gaps, gaps, sums)
+                        gaps = own - clamp(own, load(nodes, corner), load(nodes, corner + LANES))
+                        sums = sums + magnitude(gaps) if sums_gaps else multiply_add(gaps, gaps, sums)
                 else:
                     sums = leaf_sums(leaves, which, sketches, row, sums_gaps)
                 filled = min(LANES, (last >> 4 * level) + 1 - which * LANES)
@@ -236,15 +235,18 @@ def _descend(
             lists += 2 * count if level else count
             entries, count = count, 0
             for entry in range(entries):
-                bits = frontier[2, entry]
+                first, bits = frontier[1, entry] * LANES, frontier[2, entry]
+                if level:
+                    # Writing four whether or not they are there spares the branch that is hardest to guess.
+                    place, count = count, count + bits_set(bits)
+                    while True:
+                        for _ in range(4):
+                            frontier[0, place] = first + lowest_bit(bits | 1 << LANES)
+                            place, bits = place + 1, bits & (bits - 1)
+                        if not bits:
+                            break
                 while bits:
-                    child = frontier[1, entry] * LANES + lowest_bit(bits)
-                    bits &= bits - 1
-                    if level:
-                        frontier[0, count] = child
-                        count += 1
-                    else:
-                        slots[end] = slot_at[child]
-                        end += 1
+                    slots[end] = slot_at[first + lowest_bit(bits)]
+                    end, bits = end + 1, bits & (bits - 1)
         starts[row + 1] = end
     return len(sketches), lists
