@@ -80,8 +80,8 @@ def score(labels: Sequence[Any], clusters: Sequence[Any]) -> Scores:
     )
 
 
-def match(settings: Settings, batches: Iterable[Rows], events: bool = False) -> Outcome:
-    """Settles on the first batch, learns them all and refines. Making the batches is not timed."""
+def match(settings: Settings, batches: Iterable[Rows]) -> Outcome:
+    """Settles on the first batch, learns and refines, as `cluster FILE` does. Decoding is not timed."""
     models: list[LocalModel] = []
     ids: list[str] = []
 
@@ -95,7 +95,7 @@ def match(settings: Settings, batches: Iterable[Rows], events: bool = False) -> 
 
     taken = sum(seconds(lambda rows=rows: learn(rows)) for rows in batches)
     (model,) = models
-    taken += seconds(model.refine if events else model.conclude)
+    taken += seconds(model.conclude)
     clusters = model.model.clusters_of(Batch(ids, np.empty(0, object), np.zeros(len(ids))))
     return Outcome(clusters, model.report.distances, taken)
 
@@ -199,8 +199,8 @@ def _packed_people(size: int) -> tuple[list[bytes], np.ndarray]:
 
 def _match_packed(batches: list[bytes]) -> tuple[Outcome, int]:
     settings = config.build({"input.kind": "record"})
-    match(settings, [people(300)[0]], events=True)  # loads the kernels
-    outcome = match(settings, map(msgspec.msgpack.decode, batches), events=True)
+    match(settings, [people(300)[0]])  # loads the kernels
+    outcome = match(settings, map(msgspec.msgpack.decode, batches))
     return outcome, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
     )

@@ -42,6 +42,17 @@ def test_people_are_found_whatever_the_warmup(order, warmup):
     assert scores.recall > 0.8  # most of the rest have moved house
 
 
+def test_people_who_have_moved_are_told_from_relatives():
+    rows, entities = people(3000, seed=2)
+    assert score(entities, clustered(rows)).f1 > 0.98
+
+
+def test_records_that_say_little_must_agree_closely():
+    luck = Random(0)
+    rows = [{field: f"{luck.randrange(12):02}{field}" for field in "abcdef"} for _ in range(3000)]
+    assert settled(rows).space.link_threshold() < 0.28
+
+
 def test_relatives_are_not_taken_for_duplicates_when_there_are_none():
     assert len(set(clustered(people(2000, repeats=0)[0]))) == 2000
 
@@ -155,8 +166,8 @@ def test_the_threshold_goes_in_the_valley(duplicates, others, low, high):
     distances = np.concatenate(
         [luck.normal(duplicates, duplicates / 4, 500), luck.normal(others, 0.04, 2000)]
     )
-    assert low < valley(distances, 2500, 0.7) < high
-    assert valley(distances, 2500, USUAL_LINK) <= USUAL_LINK
+    assert low < valley(distances, 2500, 0.7).link < high
+    assert valley(distances, 2500, USUAL_LINK).link <= USUAL_LINK
 
 
 def test_columns_that_change_together_share_a_weight():

@@ -16,6 +16,7 @@ from stream_canopy.spaces.tokens.rows import Rows
 
 # With no evidence, two records match if they agree on two thirds of what is compared.
 USUAL_LINK = 0.33
+_STRICT_LINK, _LOOSE_LINK = 0.25, 0.5
 
 _CANDIDATES = 4
 _RADII = (0.3, 0.6, 0.8)
@@ -34,6 +35,11 @@ _ROOM = 0.2
 class Pairs(NamedTuple):
     later: Ints  # ascending
     earlier: Ints
+
+
+class Valley(NamedTuple):
+    link: float
+    height: float  # the lower, the clearer the line between duplicates and the rest
 
 
 def candidates(records: Values) -> Pairs:
@@ -64,13 +70,14 @@ def nearest(pairs: Pairs, distances: Floats) -> Ints:
 def highest_link(words: Rows, records: int) -> float:
     """Past this, what two records agree on is so little that some pair among `records` would by chance."""
     _, token, counts = np.unique(words.tokens, return_inverse=True, return_counts=True)
-    evidence = float(
-        np.median(words.sums(np.minimum(words.weights, 1) * np.log2(words.size / counts[token])))
-    )
-    return max(USUAL_LINK, 1 - math.log2(records**2) / max(evidence, 1.0))
+    # A word seen once is likely rarer than the warm-up can show.
+    shares = np.where(counts > 1, counts / words.size, 1 / math.sqrt(words.size * records))
+    evidence = float(np.median(words.sums(np.minimum(words.weights, 1) * -np.log2(shares[token]))))
+    least = _blend(USUAL_LINK, _STRICT_LINK, records / (records + 1000))
+    return float(max(least, 1 - math.log2(records**2) / max(evidence, 1.0)))
 
 
-def valley(distances: Floats, records: int, highest: float) -> float:
+def valley(distances: Floats, records: int, highest: float) -> Valley:
     """Where raising the threshold adds fewest links for each one made, unless that is far-fetched.
 
     A wide valley leaves the choice open. It then goes by how far the duplicates found so far spread.
@@ -92,9 +99,10 @@ def valley(distances: Floats, records: int, highest: float) -> float:
     clearance = distances[linked] if linked < len(distances) else 1.0
     expected = _blend(USUAL_LINK, np.clip(clearance / _TAIL, USUAL_LINK, 0.45), records / (records + 500))
     if linked:
-        spread = np.clip(_TAIL * np.quantile(distances[:linked], 0.9), 0.25, 0.5)
+        spread = np.clip(_TAIL * np.quantile(distances[:linked], 0.9), _STRICT_LINK, _LOOSE_LINK)
         expected = _blend(expected, spread, linked / (linked + 20))
-    return round(float(links[lowest(expected, 0.1)]), 2)
+    chosen = lowest(expected, 0.1)
+    return Valley(float(links[chosen]), float(growth[chosen]))
 
 
 def reweigh(bits: Floats, matches: Floats, misses: Floats) -> Floats:

@@ -1,5 +1,7 @@
 """Makes a model's profile from its warm-up."""
 
+from typing import NamedTuple
+
 import msgspec
 import numpy as np
 
@@ -23,6 +25,9 @@ _T2_SHARE = 0.85
 _NEARLY_EQUAL = 0.15
 _MOST_SERIALS = 2
 _REWEIGHINGS = 2
+# Pairs just past the threshold are the most telling misses, unless they are duplicates too, such as
+# people who have moved. So weights are learnt with them and without them.
+_MARGINS = (0.0, 0.2)
 
 
 def make_profile(settings: Settings, sent: Sent) -> Profile:
@@ -36,6 +41,16 @@ def make_profile(settings: Settings, sent: Sent) -> Profile:
     if not rules and (revised := warmup.revised_columns()):
         warmup = _Warmup(settings, sent, revised)
     return warmup.calibrated()
+
+
+class _Fit(NamedTuple):
+    weights: Floats
+    apart: Floats  # the distance of every pair
+    ranked: Ints  # each record's nearest pair, nearest first
+    valley: calibrate.Valley
+
+    def under(self, distance: float) -> int:
+        return int(np.searchsorted(self.apart[self.ranked], distance))
 
 
 class _Warmup:
@@ -98,24 +113,21 @@ class _Warmup:
 
     def calibrated(self) -> Profile:
         profile, refine, pairs = self._profile, self._settings.refine, self._pairs
-        apart, best, profile.link = self._link(self._comparer.weights)
+        fit = self._fit(self._comparer.weights)
         # Counting each entity once keeps a much-repeated one from making its own name look common. It also
         # keeps what only one entity has, such as a phone number, out of the stored weights.
-        repeats = pairs.later[best[apart[best] < max(profile.link, calibrate.USUAL_LINK)]]
-        self._weigh_tokens(np.delete(np.arange(len(self._records)), repeats))
+        repeats = fit.ranked[: fit.under(max(fit.valley.link, calibrate.USUAL_LINK))]
+        self._weigh_tokens(np.delete(np.arange(len(self._records)), pairs.later[repeats]))
         self._compare()
-        bits = weights = self._comparer.weights
-        apart, best, profile.link = self._link(bits)
+        fit = self._fit(self._comparer.weights)
         if not refine.fields:
-            for _ in range(_REWEIGHINGS):
-                ranked = self._parts.columns[:, best[np.argsort(apart[best], kind="stable")]]
-                linked = int((apart[best] < profile.link).sum())
-                misses = ranked[:, linked : linked + max(30, linked // 2)]
-                weights = calibrate.reweigh(bits, ranked[:, :linked], misses)
-                apart, best, profile.link = self._link(weights)
-            for column, weight in zip(profile.columns, weights, strict=True):
+            fit = min(
+                (self._reweighed(fit, margin) for margin in _MARGINS), key=lambda fit: fit.valley.height
+            )
+            for column, weight in zip(profile.columns, fit.weights, strict=True):
                 column.weight = round(float(weight), 2)
-        close = apart < (profile.link if refine.threshold == "auto" else refine.threshold)
+        profile.link = fit.valley.link
+        close = fit.apart < (profile.link if refine.threshold == "auto" else refine.threshold)
         rows, metric = Reader(profile).weigh(self._counts), str(self._settings.canopy.metric)
         cheap = distances(metric, rows, pairs.later[close], rows, pairs.earlier[close])
         profile.t1 = calibrate.loose_threshold(cheap, _USUAL_T1[metric])
@@ -126,10 +138,21 @@ class _Warmup:
         self._comparer = Comparer(self._profile, self._settings.refine.fields)
         self._parts = self._comparer.parts(self._records, *self._pairs)
 
-    def _link(self, weights: Floats) -> tuple[Floats, Ints, float]:
+    def _fit(self, weights: Floats) -> _Fit:
         apart = self._comparer.combine(self._parts, weights)
         best = calibrate.nearest(self._pairs, apart)
-        return apart, best, calibrate.valley(apart[best], len(self._records), self._highest_link)
+        valley = calibrate.valley(apart[best], len(self._records), self._highest_link)
+        return _Fit(weights, apart, best[np.argsort(apart[best], kind="stable")], valley)
+
+    def _reweighed(self, fit: _Fit, margin: float) -> _Fit:
+        for _ in range(_REWEIGHINGS):
+            matches = fit.ranked[: fit.under(fit.valley.link)]
+            misses = fit.ranked[fit.under(fit.valley.link + margin) :][: max(30, len(matches) // 2)]
+            columns = self._parts.columns
+            fit = self._fit(
+                calibrate.reweigh(self._comparer.weights, columns[:, matches], columns[:, misses])
+            )
+        return fit
 
     def _weigh_tokens(self, rows: Ints) -> None:
         self._profile.token_weights = learn_idf(self._counts.take(rows))
