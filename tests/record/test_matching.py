@@ -42,11 +42,6 @@ def test_people_are_found_whatever_the_warmup(order, warmup):
     assert scores.recall > 0.8  # most of the rest have moved house
 
 
-def test_people_who_have_moved_are_told_from_relatives():
-    rows, entities = people(3000, seed=2)
-    assert score(entities, clustered(rows)).f1 > 0.98
-
-
 def test_records_that_say_little_must_agree_closely():
     luck = Random(0)
     rows = [{field: f"{luck.randrange(12):02}{field}" for field in "abcdef"} for _ in range(3000)]

@@ -1,5 +1,6 @@
 """Makes a model's profile from its warm-up."""
 
+import zlib
 from typing import NamedTuple
 
 import msgspec
@@ -9,6 +10,7 @@ from stream_canopy.config import Settings
 from stream_canopy.spaces.base import Floats, Ints, Values
 from stream_canopy.spaces.documents import pick
 from stream_canopy.spaces.record import calibrate, survey
+from stream_canopy.spaces.record.cleaning import written
 from stream_canopy.spaces.record.columns import Column
 from stream_canopy.spaces.record.compare import Comparer
 from stream_canopy.spaces.record.measures import gaps
@@ -58,10 +60,10 @@ class _Warmup:
 
     def __init__(self, settings: Settings, sent: Sent, columns: list[Column]) -> None:
         self._settings = settings
-        packed = packed_fields(sent)
-        distinct = {record: row for row, record in enumerate(packed)}
-        # Sorted and then shuffled, so that the order of arrival makes no difference.
-        rows = np.random.default_rng(0).permutation([distinct[record] for record in sorted(distinct)])
+        typed = list(map("\n".join, zip(*(written(sent[field]) for field in sorted(sent)), strict=True)))
+        distinct = {text.encode(errors="replace"): row for row, text in enumerate(typed)}
+        # Shuffled by content, so that neither the order of arrival nor the file's format makes a difference.
+        rows = [distinct[text] for text in sorted(distinct, key=zlib.crc32)]
         self._sent = sent = {field: pick(cells, rows) for field, cells in sent.items()}
         self._profile = profile = Profile(
             fields=list(sent),
@@ -75,12 +77,12 @@ class _Warmup:
         if settings.input.tokens == "auto" and any(c.keyed and c.form in ("text", "code") for c in columns):
             profile.ngrams = bool(np.median(words.sums(words.weights)) < _FEWEST_WORDS)
         # A full warm-up is the start of a longer stream.
-        longer = len(packed) >= 0.9 * settings.canopy.warmup
+        longer = len(typed) >= 0.9 * settings.canopy.warmup
         self._highest_link = calibrate.highest_link(words, _LONG_STREAM if longer else len(rows))
         self._counts = reader.counts(sent, texts, ngrams=True) if profile.ngrams else words
         self._trigrams = tokenize(texts, ngrams=True)
         self._weigh_tokens(np.arange(len(rows)))
-        self._records: Values = reader.assemble(pick(packed, rows), texts, self._counts)
+        self._records: Values = reader.assemble(packed_fields(sent), texts, self._counts)
         self._pairs = calibrate.candidates(self._records)
         self._compare()
 

@@ -20,20 +20,7 @@ _MOST_LABELS = 20
 _LEAST_BITS = 0.25
 # Text with this much evidence tells one thing from another, rather than sorting things into a few classes.
 _NAMING_BITS = 5.0
-_CODE_WORDS = {
-    "id",
-    "no",
-    "number",
-    "code",
-    "zip",
-    "zipcode",
-    "postcode",
-    "phone",
-    "tel",
-    "ssn",
-    "sku",
-    "isbn",
-}
+_CODE_WORD = re.compile("id|no|number|zip|(zip|post)?code|phone|tel|ssn|sku|isbn")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)\D(\d\d?)\D\d\d")
 _PLAIN_DIGITS = re.compile(r"\+?\d+(\.0)?")
 _SHORT_CODE = re.compile(r"(?=.{,9}$)[A-Za-z]*\d\w*( [A-Za-z]*\d\w*)?")  # such as the postcode SW1A 1AA
@@ -62,7 +49,7 @@ def _names_things(columns: Sequence[Column], records: int) -> bool:
 
 
 def could_be_amount(column: Column, sent: dict[str, list[Any]]) -> bool:
-    if column.form != "code" or _CODE_WORDS & set(measures.name_words(column.name)):
+    if column.form != "code" or any(map(_CODE_WORD.fullmatch, measures.name_words(column.name))):
         return False
     texts = _some(list(filter(None, cleaning.written(column.cells(sent)))))
     # Amounts are not padded with zeros, and long numbers of one length are identifiers.
@@ -165,7 +152,7 @@ def _describe(column: Column, cells: list[Any]) -> None:
     else:
         counts = np.array(list(Counter(filter(None, column.texts(cells))).values()), np.int64)
         present = int(counts.sum())
-        # One more agreement for each record, since a sample of n cannot show a chance much under 1 / n.
+        # Each record also agrees with itself, since a sample of n cannot show a chance under 1 / n.
         chance = (counts**2).sum() / present**2 if present else 0.5
     column.presence = present / len(cells)
     column.weight = round(max(-math.log2(chance), _LEAST_BITS), 2)
