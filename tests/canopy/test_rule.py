@@ -71,6 +71,12 @@ def test_a_batch_of_many_chunks_follows_the_reference(burst, make):
     assert run(values, 2.0, 1.2, space=make(2)) == canopy_rule(values, 2.0, 1.2)
 
 
+@pytest.mark.parametrize(("metric", "t1", "t2"), [("euclidean", 2.2, 1.8), ("cosine", 0.4, 0.3)])
+def test_long_vectors_follow_the_reference_as_the_sieve_changes(metric, t1, t2):
+    values = np.random.default_rng(0).normal(size=(4000, 120)) / np.arange(1, 121) ** 0.7
+    assert run(values, t1, t2, metric, batch=1500) == canopy_rule(values, t1, t2, metric)
+
+
 @pytest.mark.parametrize("batch", [1, None])
 @pytest.mark.parametrize(
     ("values", "t1", "t2", "joined"),

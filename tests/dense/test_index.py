@@ -164,6 +164,11 @@ def test_any_layout_of_array_is_searched_alike():
         assert rows_of(filled(values).search(values, 0.4)) == wanted
 
 
+def test_rows_of_another_length_never_reach_a_kernel():
+    with pytest.raises(ValueError, match="rows of 2 numbers"):
+        filled(np.ones((3, 2))).search(np.ones((1, 9)), 1)
+
+
 def test_empty_searches_find_nothing():
     assert rows_of(space_for(2).index().search(np.ones((2, 2)), 1)) == [[], []]
     assert rows_of(filled(np.ones((3, 2))).search(np.empty((0, 2)), 1)) == []

@@ -79,7 +79,7 @@ class Cells:
             coder.compute_codes(self._mixed(self.lens.sketch(centers[some & 0xFFFFFFFF])[0]))
         )
         apart = np.square(coded - self._mixed(sketches)[some >> 32]).sum(axis=1)
-        self.tuning = Tuning(4, float(np.quantile(apart, 1 - (1 - RECALL) / 3)))
+        self.tuning = Tuning(4, float(np.quantile(apart, 1 - (1 - RECALL) / 6)))
         while self.tuning.probes <= self._codes.nlist:
             starts, slots, sieving = self.candidates(sketches, reach)
             rows = len(starts) - 1

@@ -48,6 +48,7 @@ def better_sieve(
     confirming = {width: share * size * distance_work(dimensions) for width, share in passing.items()}
     lenses = {width: turned.cut(width) for width in confirming}
 
+    # Each lens with the work that it costs under any sieve.
     options = [(lens, lens.work + confirming[width]) for width, lens in lenses.items()]
     scanned, floor = min(
         [(plain, plain.work + min(confirming.values()) * (axes == dimensions)), *options],
@@ -65,6 +66,7 @@ def better_sieve(
     if metric == MANHATTAN or dimensions <= _WIDEST_TREE:
         makers.insert(0, (plain.work + tree_work(4, dimensions), lambda: Tree(plain)))
 
+    # Building is dear, so only a sieve that could win clearly is tried.
     best, least = current, _work(current, trial, radius)
     for at_best, make in makers:
         if at_best < 0.8 * least:

@@ -1,4 +1,8 @@
-"""Finds, in one pass over a chunk, the rows' neighbours among the canopies that the chunk itself founds."""
+"""Finds, in one pass over a chunk, the rows' neighbours among the canopies that the chunk itself founds.
+
+Only founders are compared with, so a burst of one new thing costs no more than any other rows. The rule still
+has the last word on what comes of these neighbours.
+"""
 
 import numpy as np
 

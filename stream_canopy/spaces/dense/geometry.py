@@ -31,6 +31,10 @@ class Geometry:
 
     def points(self, values: Floats) -> Floats:
         """Scaled columns, or for haversine a place in space. Of the one array type that kernels take."""
+        if values.shape[1:] != (self.dimensions,):  # kernels check no bounds
+            raise ValueError(
+                f"expected rows of {self.dimensions} numbers, got an array of shape {values.shape}"
+            )
         if self.metric == HAVERSINE:
             latitude, longitude = np.radians(values, dtype=np.float64).T
             ring = np.cos(latitude)

@@ -19,6 +19,7 @@ from stream_canopy.spaces.neighbours import stack
 
 # Work is in processor cycles, roughly.
 _NOT_WORTH_A_SIEVE = 100_000
+_MOSTLY_SIEVING = 100_000
 _WORTH_A_THREAD = 1_000_000
 _ROWS_AT_ONCE = 8192  # for a thread, between looks at the sieve
 _CACHED_NUMBERS = 1 << 17  # of points, kept close from sketching to confirming
@@ -41,6 +42,7 @@ class DenseIndex:
     def __init__(self, geometry: Geometry, hint: Hint) -> None:
         self._geometry, self._hint = geometry, hint
         self._size = 0
+        # By slot, with room to grow. Unless columns are scaled or on a sphere, the two are one array.
         self._values = np.empty((0, geometry.dimensions))
         self._points = np.empty((0, geometry.width))
         self._removed = np.empty(0, np.bool_)
@@ -49,8 +51,8 @@ class DenseIndex:
         self._work = 0.0  # for each record, lately
         self._usual_work = 0.0  # the least that has been since the sieve was chosen
         self._spent = 0.0  # since then
-        self._patience = 1.0
-        self._axes = 0
+        self._patience = 1.0  # grows each time that choosing finds nothing better
+        self._axes = 0  # tried at the last choice
 
     def __len__(self) -> int:
         return self._size
@@ -166,7 +168,8 @@ class DenseIndex:
 
     def _sift(self, sieve: Sieve, radius: float, values: Values) -> tuple[Neighbours, list[_Sketched], float]:
         parts, sketched, work = [], [], 0.0
-        step = max(256, _CACHED_NUMBERS // self._geometry.width)
+        # When sieving is nearly all the work, it gains more from many rows at once than from the cache.
+        step = max(256, _CACHED_NUMBERS * (32 if self._work > _MOSTLY_SIEVING else 1) // self._geometry.width)
         for start in range(0, len(values), step):
             points = self._geometry.points(values[start : start + step])
             sketches, reach = sieve.lens.sketch(points, radius)

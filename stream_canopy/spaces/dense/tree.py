@@ -152,7 +152,7 @@ def _select(keys: Sketches, order: Ints, low: int, high: int, cut: int) -> None:
                 split += (key < pivot) | (ties & (key == pivot))
             if split > low:
                 break
-        if split <= cut:
+        if low < split <= cut:
             low = split
         elif ties:
             return
