@@ -16,7 +16,8 @@ from stream_canopy.spaces.tokens.rows import Rows
 
 # With no evidence, two records match if they agree on two thirds of what is compared.
 USUAL_LINK = 0.33
-_STRICT_LINK, _LOOSE_LINK = 0.25, 0.5
+_STRICT_LINK = 0.25  # for many records that each say little
+_EXPECTED_LINKS = (0.29, 0.5)
 
 _CANDIDATES = 4
 _RADII = (0.3, 0.6, 0.8)
@@ -99,7 +100,7 @@ def valley(distances: Floats, records: int, highest: float) -> Valley:
     clearance = distances[linked] if linked < len(distances) else 1.0
     expected = _blend(USUAL_LINK, np.clip(clearance / _TAIL, USUAL_LINK, 0.45), records / (records + 500))
     if linked:
-        spread = np.clip(_TAIL * np.quantile(distances[:linked], 0.9), _STRICT_LINK, _LOOSE_LINK)
+        spread = np.clip(_TAIL * np.quantile(distances[:linked], 0.9), *_EXPECTED_LINKS)
         expected = _blend(expected, spread, linked / (linked + 20))
     chosen = lowest(expected, 0.1)
     return Valley(float(links[chosen]), float(growth[chosen]))
