@@ -1,4 +1,4 @@
-"""How long queries take, on a small model and two large ones."""
+"""How long queries take, on small and large models of each kind."""
 
 import http.client
 import json
@@ -51,8 +51,8 @@ def run(options: Options) -> Iterator[Table]:
 
 
 def _workloads(options: Options) -> Iterator[Workload]:
-    """The probes are records that the model has not seen."""
-    sizes = [(20, 8)] if options.quick else [(100, 8), (10_000, 128), (100_000, 16)]
+    """The probes are records that the model has not seen. One blob in twenty gets no record."""
+    sizes = [(20, 8)] if options.quick else [(105, 8), (10_600, 128), (106_000, 16)]
     for canopies, dimensions in sizes:
         vectors = blobs(3 * canopies + _PROBES, dimensions, canopies)[0].astype(float).round(4).tolist()
         given = {"canopy.t1": 3, "canopy.t2": 2.2}

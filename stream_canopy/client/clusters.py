@@ -79,9 +79,10 @@ class Clusters:
         keys = self._keys
         with self._reading, self._store.redis() as client:
             for attempt in count():
-                pipeline = client.pipeline(transaction=False).hmget(keys.head, ["sealed", "revision"])
-                (sealed, revision), waiting = pipeline.llen(keys.queue).execute()
-                if (version := [sealed, None if waiting else revision]) == self._snapshot.version:
+                pipeline = client.pipeline(transaction=False).hmget(keys.head, ["sealed", "revision", "tip"])
+                (sealed, revision, tip), waiting = pipeline.llen(keys.queue).execute()
+                # A rebuilt model may have clusters before it has sealed a refinement.
+                if (version := [sealed or tip, None if waiting else revision]) == self._snapshot.version:
                     break
                 pending = self._refinements.pending(sealed, waiting)
                 if attempt < _SCANS:

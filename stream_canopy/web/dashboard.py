@@ -15,7 +15,7 @@ from stream_canopy.web.replies import Json
 
 _LEADERS = 30
 _KEPT_ANSWERS = 16
-_REST = 4  # an answer serves for this many times as long as it took
+_REST, _LONGEST_REST = 4, 5.0  # an answer serves for this many times as long as it took, up to these seconds
 
 
 class _Shared:
@@ -30,7 +30,8 @@ class _Shared:
             good_until, answer = self._answers.pop(question, (0.0, b""))
             if (started := time.monotonic()) >= good_until:
                 answer = msgspec.json.encode(work())
-                good_until = started + (1 + _REST) * (time.monotonic() - started)
+                ended = time.monotonic()
+                good_until = ended + min(_REST * (ended - started), _LONGEST_REST)
             self._answers[question] = good_until, answer
             if len(self._answers) > _KEPT_ANSWERS:
                 del self._answers[next(iter(self._answers))]

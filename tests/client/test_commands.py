@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from stream_canopy.cli import main
-from tests.client.models import client_of
+from tests.client.models import THRESHOLDS, client_of
 from tests.servers.process import free_port
 
 
@@ -116,6 +116,27 @@ def test_records_text_cannot_drive_the_terminal(rig):
         lines(model, "match", "--group", "\x1b]0;title\x07", "[red]alert[/red] \x1b[31m now")[0]["cluster"]
         == cluster
     )
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_a_client_follows_a_rebuild_and_an_import(rig, tmp_path, mode):
+    def view(client):
+        return client.clusters(), client.canopies(order="oldest"), client.match_many([[0], [10]])
+
+    model = rig({"input.mode": mode, "refine.clusters": "canopies"})
+    model.send_vectors([[0], [10]])
+    model.run()
+    veteran = client_of(model)
+    before = view(veteran)
+    run(model, "export", tmp_path / "saved")
+    model.given |= {"canopy.t1": 30, "canopy.t2": 20}
+    run(model, "rebuild")
+    assert view(veteran) == view(client_of(model))
+    assert len(veteran.canopies()) == 1
+    assert veteran.status()["clusters"] == len(veteran.clusters())
+    model.given |= THRESHOLDS
+    run(model, "import", tmp_path / "saved", "--replace")
+    assert view(veteran) == before
 
 
 def test_members_says_that_it_is_a_sample(blobs_rig):

@@ -12,7 +12,7 @@ from stream_canopy.store import activity
 from stream_canopy.store.connection import Store
 from tests.client.models import THRESHOLDS, client_of
 from tests.reference import canopy_rule
-from tests.servers.redis import RedisServer, redis_or_valkey
+from tests.servers.redis import RedisCluster, RedisServer, redis_or_valkey
 from tests.service.harness import Rig, blobs, steps
 
 START = 1_600_000_000
@@ -220,6 +220,16 @@ def test_fastest_growing_goes_by_recent_arrivals(rig):
     activity.write(Store(model.settings()), [old, steady, quick], rows)
     assert [own["cluster"] for own in client.fastest_growing()] == [quick, steady]
     assert (client.arrivals(quick)["recent"], client.arrivals("unknown")) == (40, None)
+
+
+def test_any_node_of_a_redis_cluster_leads_to_the_model():
+    with RedisCluster() as cluster:
+        for name in "abc":  # their slots are on three different nodes
+            model = Rig(cluster.url, name, THRESHOLDS)
+            model.send_vectors([[0], [0]])
+            model.run()
+            client = client_of(model)
+            assert client.cluster(client.match([1])["cluster"])["size"] == client.status()["records"] == 2
 
 
 def test_a_read_only_account_can_ask_everything():

@@ -115,6 +115,20 @@ def test_totals_map_and_clusters(page, site, blobs_rig):
     page.shows("#cluster h3", "of a sample")
 
 
+def test_a_crowd_of_canopies_is_drawn_too(page, rig):
+    model = rig({"refine.method": "agglomerative", "refine.linkage": "single", "refine.threshold": 2.9})
+    halves = [range(-80, -10), range(10, 70)]
+    model.send_vectors([[2.5 * column, 2.5 * row] for half in halves for column in half for row in range(50)])
+    model.run()
+    with serving(model) as site:
+        page.open(site.url)
+        page.shows("#legend", "ring")
+        page.until(lambda: page.texts(".leader .number") == ["3,500", "3,000"])
+        page.picture()
+        (left, _), (right, _) = page.driver.execute_script(MIDDLES)
+        assert left < page.find("#map").size["width"] / 2 < right
+
+
 def test_the_match_box(page, site, blobs_rig):
     page.open(site.url)
     cluster = client_of(blobs_rig).match([20, 0])["cluster"]

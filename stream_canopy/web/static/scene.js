@@ -1,9 +1,10 @@
 // Draws one answer of /dashboard/map on a canvas.
 
 import { paint, SHADES, shadeOf } from "./common.js";
+import { Pixels } from "./pixels.js";
 
 const MOST_RINGS = 2500;
-const MOST_DISCS = 6000; // beyond this, small dots are squares, which are many times quicker
+const MOST_DISCS = 6000; // beyond this, small dots are plain squares
 const TAU = 2 * Math.PI;
 
 export class Scene {
@@ -27,37 +28,37 @@ export class Scene {
       const sum = sums.get(this.cluster[at]), weight = this.count[at];
       if (sum) [x, y, 1].forEach((term, axis) => (sum[axis] += term * weight));
     });
-    this.middles = new Map([...sums].map(([cluster, [x, y, weight]]) => [cluster, [x / weight, y / weight]]));
+    const records = this.count.reduce((sum, count) => sum + count);
+    const weighty = [...sums].filter(([, sum]) => sum[2] >= records / 100);
+    this.middles = new Map(weighty.map(([cluster, [x, y, weight]]) => [cluster, [x / weight, y / weight]]));
   }
 
   /** `view` has the size of the canvas, its `scale`, and `left` and `top` to turn places into pixels. */
   draw(context, view, theme, chosen, matched) {
-    const reach = (this.rings?.t1 ?? 0) * view.scale + 8;
-    const byShade = Array.from({ length: SHADES + 1 }, () => []);
-    let visible = 0;
-    for (let at = 0; at < this.xs.length; at++) {
-      const x = view.left(this.xs[at]), y = view.top(this.ys[at]);
-      const margin = this.radius ? this.radius[at] * view.scale : reach;
-      if (x < -margin || y < -margin || x > view.width + margin || y > view.height + margin) continue;
-      byShade[this.shades[this.cluster[at]]].push(at);
-      visible++;
-    }
-    this.largestDot = Math.max(1.6, Math.min(6, 0.22 * Math.sqrt((view.width * view.height) / (visible || 1))));
-    if (this.rings) this.largestDot = Math.max(1.6, Math.min(this.largestDot, 0.4 * this.rings.t2 * view.scale));
-    const picked = this.clusters.indexOf(chosen ?? undefined);
-    const emphasis = (at) => (picked < 0 || this.cluster[at] === picked ? 1 : 0.3);
+    const visible = this.within(view), picked = this.clusters.indexOf(chosen ?? undefined);
+    const isFaint = (at) => picked >= 0 && this.cluster[at] !== picked;
+    const room = 0.22 * Math.sqrt((view.width * view.height) / (visible.length || 1));
+    this.largestDot = Math.max(1.6, Math.min(6, room, 0.4 * (this.rings?.t2 ?? Infinity) * view.scale));
 
     if (this.axes) this.drawGrid(context, view, theme);
     if (this.hulls) this.drawHulls(context, view, picked);
-    const ringed = this.rings && visible <= MOST_RINGS && this.rings.t2 * view.scale >= 2.5;
+    const byShade = Array.from({ length: SHADES + 1 }, () => []);
+    const pixels = visible.length > MOST_DISCS ? new Pixels(view) : null;
+    for (const at of visible) {
+      const radius = this.dot(at, view), shade = this.shades[this.cluster[at]];
+      if (!pixels || radius > 2.5) byShade[shade].push(at);
+      else pixels.square(view.left(this.xs[at]), view.top(this.ys[at]), radius, shade, isFaint(at));
+    }
+    context.globalAlpha = 1;
+    pixels?.drawOn(context);
+    const ringed = this.rings && visible.length <= MOST_RINGS && this.rings.t2 * view.scale >= 2.5;
     byShade.forEach((own, shade) => {
       context.fillStyle = context.strokeStyle = paint(shade);
-      if (ringed) for (const at of own) this.drawRings(context, view, at, emphasis(at));
       for (const at of own) {
-        const x = view.left(this.xs[at]), y = view.top(this.ys[at]), radius = this.dot(at, view);
-        context.globalAlpha = (radius > 20 ? 0.4 : 0.85) * emphasis(at);
-        if (visible > MOST_DISCS && radius < 2.5) context.fillRect(x - radius, y - radius, 2 * radius, 2 * radius);
-        else circle(context, x, y, radius).fill();
+        const radius = this.dot(at, view), emphasis = isFaint(at) ? 0.3 : 1;
+        if (ringed) this.drawRings(context, view, at, emphasis);
+        context.globalAlpha = Math.max(0.4, 0.9 - radius / 70) * emphasis; // pale enough to write on
+        circle(context, view.left(this.xs[at]), view.top(this.ys[at]), radius).fill();
       }
     });
     context.globalAlpha = 1;
@@ -68,6 +69,17 @@ export class Scene {
     }
     context.lineWidth = 1;
     this.drawCaptions(context, view, theme);
+  }
+
+  /** The canopies in view, smallest first so that the largest are drawn on top. */
+  within(view) {
+    const reach = (this.rings?.t1 ?? 0) * view.scale + 8, visible = [];
+    for (let at = this.xs.length - 1; at >= 0; at--) {
+      const x = view.left(this.xs[at]), y = view.top(this.ys[at]);
+      const margin = this.radius ? this.radius[at] * view.scale : reach;
+      if (x > -margin && y > -margin && x < view.width + margin && y < view.height + margin) visible.push(at);
+    }
+    return visible;
   }
 
   dot(at, view) {
@@ -150,9 +162,10 @@ export class Scene {
     context.textAlign = "center";
     const letter = context.measureText("m").width;
     for (const [cluster, caption] of this.axes ? [] : this.captions) {
+      if (!this.hulls && (!this.middles.has(cluster) || taken.length === 12)) continue;
       const [x, y] = this.hulls ? [this.hulls.x[cluster], this.hulls.y[cluster]] : this.middles.get(cluster);
       const room = this.hulls ? this.hulls.radius[cluster] * view.scale : 100;
-      if (room < 30 || (!this.hulls && taken.length === 12)) continue;
+      if (room < 30) continue;
       const lines = wrap(caption, Math.min(44, Math.floor((1.6 * room) / letter)), this.hulls ? (room > 45 ? 3 : 2) : 1);
       const width = Math.max(...lines.map((line) => context.measureText(line).width)) + 10, height = 14 * lines.length + 5;
       const left = view.left(x) - width / 2, top = view.top(y) - (this.hulls ? height / 2 : height + 10);

@@ -42,7 +42,7 @@ function showTiles(status) {
   const series = (key) => past.map((own) => own[key] ?? 0);
   const tile = (key, value, note, values = series(key)) => {
     const node = byId(key);
-    fill(node.querySelector("strong"), value === null ? "–" : compact(value)).title = whole(value ?? 0);
+    fill(node.querySelector("strong"), value === null ? "–" : value < 1e8 ? whole(value) : compact(value)).title = whole(value ?? 0);
     fill(node.querySelector("small"), note);
     node.querySelector("svg")?.remove();
     if (values.some((own) => own !== values[0])) node.append(sparkline(values));
