@@ -21,6 +21,7 @@ from stream_canopy.spaces.tokens.weights import learn_idf
 
 # With fewer words than this, a typo or two leaves a duplicate with too few words in common.
 _FEWEST_WORDS = 5
+_FEWEST_WORDS_AT_SCALE = 4  # trigrams are common, so searching by them slows as a model grows
 _USUAL_T1 = {"cosine": 0.7, "jaccard": 0.82}
 _LONG_STREAM = 1_000_000
 _T2_SHARE = 0.85
@@ -74,10 +75,11 @@ class _Warmup:
         reader = Reader(profile)
         texts = reader.texts(sent)
         words = reader.counts(sent, texts, ngrams=False)
-        if settings.input.tokens == "auto" and any(c.keyed and c.form in ("text", "code") for c in columns):
-            profile.ngrams = bool(np.median(words.sums(words.weights)) < _FEWEST_WORDS)
         # A full warm-up is the start of a longer stream.
         longer = len(typed) >= 0.9 * settings.canopy.warmup
+        if settings.input.tokens == "auto" and any(c.keyed and c.form in ("text", "code") for c in columns):
+            fewest = _FEWEST_WORDS_AT_SCALE if longer else _FEWEST_WORDS
+            profile.ngrams = bool(np.median(words.sums(words.weights)) < fewest)
         self._highest_link = calibrate.highest_link(words, _LONG_STREAM if longer else len(rows))
         self._counts = reader.counts(sent, texts, ngrams=True) if profile.ngrams else words
         self._trigrams = tokenize(texts, ngrams=True)
