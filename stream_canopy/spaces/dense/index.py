@@ -1,6 +1,5 @@
 """The centers of one group. A sieve proposes candidates, and float64 distances decide."""
 
-import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -147,8 +146,10 @@ class DenseIndex:
         if self._sieve.lens.width > 0.7 * axes or not axes:
             axes = choice.more_axes(axes, dimensions)
         price = self._patience * choice.choosing_work(size, dimensions, axes)
-        if axes == self._axes:
-            price *= 3 if self._work > 2 * self._usual_work else math.inf
+        if axes == self._axes and self._work <= 2 * self._usual_work:
+            return self._sieve
+        if axes == self._axes or (self._axes and len(self._sieve.lens.axes)):
+            price *= 4  # a sieve that was chosen leaves less to gain
         if size > 32 and self._spent + self._work * len(values) > price:
             points = self._geometry.points(spaced(values, 1024))
             better, self._work = choice.better_sieve(self._sieve, centers, points, radius, axes)
