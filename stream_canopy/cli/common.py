@@ -25,14 +25,16 @@ def with_settings(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override one setting.")
     @functools.wraps(command)
     def load_and_call(config_file: Path | None, overrides: tuple[str, ...], **arguments: Any) -> Any:
-        # The two options may also stand before the command's name.
-        outer = click.get_current_context().find_root().params
-        settings = config.load(
-            config_file or outer.get("config_file"), os.environ, (*outer.get("overrides", ()), *overrides)
-        )
-        return command(settings, **arguments)
+        file, typed = given_settings(config_file, overrides)
+        return command(config.load(file, os.environ, typed), **arguments)
 
     return load_and_call
+
+
+def given_settings(file: Path | None, overrides: tuple[str, ...]) -> tuple[Path | None, tuple[str, ...]]:
+    """`-c` and `--set` may also stand before the command's name."""
+    outer = click.get_current_context().find_root().params
+    return file or outer.get("config_file"), (*outer.get("overrides", ()), *overrides)
 
 
 def print_json(rows: Iterable[Any]) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stream_canopy import config
+from stream_canopy.cli.common import given_settings
 from stream_canopy.cli.run import stop_on_signals
 from stream_canopy.cli.wording import cell
 from stream_canopy.errors import CanopyError
@@ -47,8 +48,9 @@ def demo_command(
     done = threading.Event()
     with ExitStack() as stack:
         servers = stack.enter_context(embedded_servers())
-        given = ("web.port=0", *demo.SETTINGS, *overrides, *servers.overrides())
-        settings = config.load(config_file, None, given)
+        # The environment is left out: it is likely to describe real servers.
+        file, typed = given_settings(config_file, overrides)
+        settings = config.load(file, None, ("web.port=0", *demo.SETTINGS, *typed, *servers.overrides()))
         sender, topic = stack.enter_context(broker.open_sender(settings)), settings.kafka.topics.input
         url, worker = stack.enter_context(Server(settings)).url, open_worker(settings)
         click.echo(_welcome(servers, url, topic, settings.name))

@@ -1,7 +1,11 @@
 """`export`, `import`, `rebuild` and `reset`: the commands that handle a model as a whole."""
 
+import os
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 import click
@@ -25,10 +29,27 @@ def export_command(settings: Settings, file: str) -> None:
             archive.dump(Store(settings), spool, advance)
         spool.seek(0)
         try:
-            with click.open_file(file, "wb", atomic=True) as target, archive.compress(target) as packed:
+            with _replacing(file) as target, archive.compress(target) as packed:
                 shutil.copyfileobj(spool, packed)
         except OSError as error:
             raise click.ClickException(f"cannot write {file}: {error.strerror}") from None
+
+
+@contextmanager
+def _replacing(file: str) -> Iterator[IO[bytes]]:
+    """An earlier export stays until the new one is whole. Only its owner may read it: it holds records."""
+    if file == "-" or (Path(file).exists() and not Path(file).is_file()):
+        with click.open_file(file, "wb") as stream:
+            yield stream
+        return
+    target = Path(file).resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        (draft := Path(folder, target.name)).touch(0o600)
+        with draft.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
 
 
 @click.command()

@@ -54,7 +54,7 @@ class Model:
         self.group_of: dict[str, str] = {}  # by canopy id
         self.names: dict[int, str] = {}  # canopy ids by `born` number
         self.next_born = 0
-        self._refined: dict[str, tuple[int, float]] = {}  # each group's canopies and weight at the time
+        self._refined: dict[str, object] = {}  # a digest of each group at its last refinement
 
     def __len__(self) -> int:
         return len(self.group_of)
@@ -157,12 +157,14 @@ class Model:
         for group in sorted(self.groups.keys() | before.keys()):
             canopies = list(self._centers(group).slot_of)
             weights = sampling.weights_at(ledger.stats(canopies), now, self.settings.refine.half_life)
-            if self._refined.get(group) != (seen := (len(canopies), float(weights.sum()))):
+            if self._refined.get(group) != (seen := (len(canopies), canopies[-1:], float(weights.sum()))):
                 centers, sample = self.read_sample(group, ledger, now)
                 clusters, labeller = before.get(group, {}), self.labellers.get(group)
                 refined = refine_sample(centers, sample, clusters, labeller, self.settings, self.new_ids)
                 self.add_to(plan, group, refined)
                 self._refined[group] = seen
+        self.groups = {group: centers for group, centers in self.groups.items() if centers}
+        self._refined = {group: seen for group, seen in self._refined.items() if group in self.groups}
         yield plan
 
     def read_sample(self, group: str, ledger: Ledger, now: float) -> tuple[Centers, Sample]:

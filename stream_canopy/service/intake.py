@@ -18,6 +18,9 @@ class Intake:
     def drop(self, count: int) -> None:
         self.runs = _split(self.runs, count)[1]
 
+    def shorten(self, count: int) -> None:
+        self.limit = int(count)
+
     def pace(self, count: int, load: float) -> None:
         """Sizes the next batch from the last, which had `count` messages and used `load` of its budget."""
         if count >= self.limit or load > 1:

@@ -30,6 +30,7 @@ class Jobs:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._settings, self._store = settings, store
         self._mirror, self._pulse = Mirror(store, settings), Pulse(settings, store)
+        self._planned: str | None = None
 
     def expired(self, progress: Progress) -> limits.Stale:
         cutoff, model = progress.time - (self._settings.canopy.expire_after or 0), self._model()
@@ -40,23 +41,21 @@ class Jobs:
         self._pulse.tick(started := time.time(), progress.time, progress.lag)
         if plans.is_refined(self._store, self._settings):
             return None
-        try:
-            staging = plans.Staging(self._store)
-            model = self._model()
-            ledger, report, events = RedisLedger(self._store, model.space), Report(), 0
-            self._pulse.count(model, ledger)
-            for plan in model.refine(ledger, progress.time):
-                self._pulse.mark(plan.events, ledger)
-                staging.add(plan)
-                report.add(plan.report)
-                events += len(plan.events)
-            seconds = round(time.time() - started, 3)
-            refined = Refined(started, seconds, events, report.distances, report.unrestricted, report.notes)
-            staging.seal(model.shape, msgspec.json.encode(refined._asdict()))
-        except BaseException:
-            # The copy takes its plans to be on their way.
+        staging = plans.Staging(self._store)
+        # The copy takes its last plans to be in force, unless they were discarded or Redis lost them.
+        if self._planned not in (None, staging.follows):
             self._mirror = Mirror(self._store, self._settings)
-            raise
+        self._planned, model = staging.stamp, self._model()
+        ledger, report, events = RedisLedger(self._store, model.space), Report(), 0
+        self._pulse.count(model, ledger)
+        for plan in model.refine(ledger, progress.time):
+            self._pulse.mark(plan.events, ledger)
+            staging.add(plan)
+            report.add(plan.report)
+            events += len(plan.events)
+        seconds = round(time.time() - started, 3)
+        refined = Refined(started, seconds, events, report.distances, report.unrestricted, report.notes)
+        staging.seal(model.shape, msgspec.json.encode(refined._asdict()))
         return refined
 
     def _model(self) -> Model:

@@ -55,7 +55,9 @@ class Partitions:
         self.cursors, stored = cursors.read(self._store, self._topic, owned)
         current = self._outboxes()
         outboxes = {
-            p: cursors.read_outbox(self._store, field) for p, field in current.items() if field in stored
+            p: cursors.read_outbox(self._store, self._kafka.topics, field)
+            for p, field in current.items()
+            if field in stored
         }
         self._mirror.sync()  # after the cursors, so that it has every canopy that they counted in
         check = Commit()  # that what was read belongs together, and is as durable as asked
@@ -94,7 +96,8 @@ class Partitions:
             for partition, cursor in moves.items()
         }
         for partition, cursor in moved.items():
-            outbox = cursors.pack_outbox(outputs[partition]) if outputs.get(partition) else None
+            own = outputs.get(partition)
+            outbox = cursors.pack_outbox(self._kafka.topics, own) if own else None
             commit.move(cursors.field(self._topic, partition), cursor, outbox)
         self._broker.confirm()
         commit.drop_outboxes(self._outboxes().values())
@@ -137,10 +140,10 @@ class Partitions:
         stored, waiting = cursors.read(self._store, self._topic, list(spans))
         stored = {p: own if own.topic_id == self._topic_id else Cursor() for p, own in stored.items()}
         lags = {partition: max(0, span.end - stored[partition].offset) for partition, span in spans.items()}
-        times = {partition: clock.reading(cursor.times) for partition, cursor in stored.items()}
         # A partition that is behind holds the clock back; one that has nothing more to say does not.
-        behind = [times[partition] for partition, lag in lags.items() if lag]
-        return Progress(sum(lags.values()), not waiting, min(behind) if behind else max(times.values()))
+        behind = [clock.reading(stored[partition].times) for partition, lag in lags.items() if lag]
+        reached = clock.reading(*(cursor.times for cursor in stored.values()))
+        return Progress(sum(lags.values()), not waiting, min([reached, *behind]))
 
     def _outboxes(self) -> dict[int, str]:
         fields = {partition: cursors.field(self._topic, partition) for partition in self.cursors}

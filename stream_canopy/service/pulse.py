@@ -12,7 +12,6 @@ from stream_canopy.refine.clusters import ClusterEvent, is_live
 from stream_canopy.store import activity
 from stream_canopy.store.connection import Store
 
-_BUCKETS_PER_WINDOW = 4
 _FEWEST = 10  # arrivals that make a spike, and so the smallest cluster worth watching
 _SIGMAS = 5
 
@@ -63,7 +62,7 @@ class Pulse:
             return
         ids = [event["cluster"] for event in watched]
         before = ledger.clusters(ids) if self._sizes_are_exact else {}
-        rows, width = activity.read(self._store, ids, self._now), self._window / _BUCKETS_PER_WINDOW
+        rows, width = activity.read(self._store, ids, self._now), self._window / activity.BUCKETS_PER_WINDOW
         rows[rows["width"] != width] = 0
         rows["width"], rows["bucket"] = width, self._now // width
         # A new or reshaped cluster has no past to be compared with.
@@ -93,7 +92,7 @@ class Pulse:
         self, events: list[ClusterEvent], rows: activity.Activity, seen: np.ndarray, width: float
     ) -> None:
         """`seen` has the seconds of each bucket during which each cluster was watched."""
-        window, past = slice(-_BUCKETS_PER_WINDOW, None), slice(-_BUCKETS_PER_WINDOW)
+        window, past = slice(-activity.BUCKETS_PER_WINDOW, None), slice(-activity.BUCKETS_PER_WINDOW)
         lately, seconds = rows["counts"][:, window].sum(axis=1), seen[:, window].sum(axis=1)
         whole = seen[:, past] > 0.999 * width
         usual = (rows["counts"][:, past] * whole).sum(axis=1) / np.maximum(whole.sum(axis=1) * width, width)

@@ -3,8 +3,11 @@
 import logging
 from collections.abc import Callable
 
+import numpy as np
+
 from stream_canopy.config import Settings
-from stream_canopy.engine import limits
+from stream_canopy.engine import clock, limits
+from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.change import Plan
 from stream_canopy.engine.model import Model
 from stream_canopy.service.jobs import Refined
@@ -19,7 +22,7 @@ from stream_canopy.store.mirror import Entry, Mirror
 
 log = logging.getLogger(__name__)
 
-_RETIRED_AT_ONCE = 200  # each takes its whole sample with it
+_RETIRED_AT_ONCE, _FIELDS_AT_ONCE = 1000, 10_000
 
 
 class Upkeep:
@@ -31,21 +34,22 @@ class Upkeep:
         partitions: Partitions,
         outputs: Outputs,
         refiner: Refiner,
-        clock: Callable[[], float],
+        now: Callable[[], float],
     ) -> None:
         self._settings, self._store, self._mirror, self._partitions = settings, store, mirror, partitions
-        self._outputs, self._refiner, self._clock = outputs, refiner, clock
-        self._due = clock() + settings.refine.every
+        self._outputs, self._refiner, self._now = outputs, refiner, now
+        self._due = now() + settings.refine.every
         self._running: str | None = None
         self._next = self._first = "expired" if settings.canopy.expire_after else "refine"
         self._expired = limits.Stale([], 0.0)
+        self._full_at: float | None = None  # the event time of the last expiry in a full model
         self.failure: str | None = None  # of the latest job
 
     def is_busy(self) -> bool:
         return 0 in self._partitions.cursors and bool(self._partitions.queued or self._expired.canopies)
 
     def hurry(self) -> None:
-        self._due = min(self._due, self._clock())
+        self._due = min(self._due, self._now())
 
     def step(self) -> None:
         """Makes at most one commit, so that batches go on in between."""
@@ -56,28 +60,59 @@ class Upkeep:
         elif self._partitions.queued:
             self._commit_page(model)
         elif self._expired.canopies:
-            self._expired = self.retire_some(model, self._expired)
+            self._expired = self._retire_some(model, self._expired)
         elif self._running:
             self._collect()
-        elif self._clock() >= self._due:
+        elif self._now() >= self._due:
             self._refiner.start(self._next, self._partitions.progress())
             self._running = self._next
             if self._running == "refine":
-                self._due = self._clock() + self._settings.refine.every
+                self._due = self._now() + self._settings.refine.every
 
-    def retire_some(self, model: Model, stale: limits.Stale) -> limits.Stale:
+    def admit(self, model: Model, batch: Batch) -> limits.Admission:
+        """Makes room by eviction, or by an expiry that a full model's waiting records would bring on."""
+        while True:
+            try:
+                admission = limits.admit(model, batch)
+            except limits.Full:
+                age, now = self._settings.canopy.expire_after, clock.reading(batch.times[:5].tolist())
+                if not age or len(batch) < 3 or now == self._full_at:
+                    raise
+                stale = limits.seen_before(
+                    RedisLedger(self._store, model.space), list(model.group_of), now - age
+                )
+                self._retire_all(model, stale)
+                self._full_at = now
+                continue
+            if not admission.crowded:
+                return admission
+            self._retire_all(
+                model, limits.least_recent(RedisLedger(self._store, model.space), admission.crowded)
+            )
+
+    def _retire_all(self, model: Model, stale: limits.Stale) -> None:
+        while stale.canopies:
+            stale = self._retire_some(model, stale)
+
+    def _retire_some(self, model: Model, stale: limits.Stale) -> limits.Stale:
         """Commits the removal of some of these, and gives the rest."""
-        live = [canopy for canopy in stale.canopies[:_RETIRED_AT_ONCE] if canopy in model.group_of]
-        if canopies := limits.seen_before(RedisLedger(self._store, model.space), live, stale.cutoff).canopies:
+        first = stale.canopies[:_RETIRED_AT_ONCE]
+        stats = RedisLedger(self._store, model.space).stats(first)
+        # Each takes its sample with it, or else its records.
+        stored = np.cumsum(np.where(stats["held"] > 0, stats["held"], 3 * stats["count"]))
+        taken = max(1, int(np.searchsorted(stored, _FIELDS_AT_ONCE)))
+        due = np.flatnonzero(stats["last"][:taken] < stale.cutoff)
+        if canopies := [first[at] for at in due if first[at] in model.group_of]:
             change, commit = model.retire(canopies), Commit()
             commit.change(model, change)
             commit.unless_joined_since(stale.cutoff)
             self._partitions.commit_aside(commit, self._outputs.of_change(change))
-        return stale._replace(canopies=stale.canopies[_RETIRED_AT_ONCE:])
+        return stale._replace(canopies=stale.canopies[taken:])
 
     def close(self) -> None:
         self._refiner.close()
         self._running, self._next, self._expired = None, self._first, limits.Stale([], 0.0)
+        self.failure = None
 
     def _commit_page(self, model: Model) -> None:
         self._partitions.queued = len(pages := plans.queued(self._store, 1))

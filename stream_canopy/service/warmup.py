@@ -39,7 +39,7 @@ class WarmUp:
         `drained` says that no more messages wait now, and `last` that no more will be read. `elsewhere` has
         the records that each other worker holds; the one with the most settles for all.
         """
-        forced = self._bytes > _MOST_BYTES or (drained and last and self.records >= max(elsewhere, default=0))
+        forced = self._bytes > _MOST_BYTES or (last and self.records >= max(elsewhere, default=0))
         waited = now - self._latest >= _QUIET or now - self._looked_at >= _PATIENCE
         full = self.records >= self._settings.canopy.warmup
         if not (forced or full or (drained and (waited or self.records >= _PLENTY * self._fewest))):
@@ -52,8 +52,10 @@ class WarmUp:
         return self._shape if forced or enough else None
 
     def advice(self) -> str:
+        if self.records >= self._fewest:
+            return f"it has {self.records:,} records, and settles within {_PATIENCE:.0f} s"
         auto = "auto" in (self._settings.canopy.t1, self._settings.canopy.t2)
         return (
-            f"{self.records:,} of at least {self._fewest:,} records to judge from. To skip this, "
+            f"it has {self.records:,} records to judge from and needs {self._fewest:,}. To skip this, "
             f"{'set canopy.t1 and canopy.t2, or ' if auto else ''}lower canopy.warmup"
         )

@@ -29,7 +29,6 @@ from stream_canopy.store import plans, workers
 from stream_canopy.store.commit import Commit, Reservoirs
 from stream_canopy.store.connection import Store
 from stream_canopy.store.cursors import Cursor
-from stream_canopy.store.ledger import RedisLedger
 from stream_canopy.store.mirror import Mirror
 
 log = logging.getLogger(__name__)
@@ -140,9 +139,9 @@ class Worker:
         model, started, messages = self._model(), self._now(), intake.count(runs)
         decoded = self._reader.decode(runs)
         batch, rows, rejected = to_batch(decoded, model.space)
-        admitted, refused, crowded = limits.admit(model, batch)
+        admitted, refused, _ = self._upkeep.admit(model, batch)
         if admitted < len(batch):
-            return self._make_room(model, crowded, rows[admitted])
+            return self._intake.shorten(rows[admitted])
         rejected = rejected | {int(rows[row]): reason for row, reason in refused.items()}
         batch, learnt = batch.head(admitted, refused)
         change = model.learn(batch)
@@ -151,9 +150,7 @@ class Worker:
         outputs = self._outputs.of_batch(runs, change.assignments, rows[learnt], rejected)
         commit = Commit()
         commit.change(model, change)
-        self._reservoirs.offer(
-            commit, model, change, batch, max(clock.reading(c.times) for c in moves.values())
-        )
+        self._reservoirs.offer(commit, model, change, batch, self._event_time(moves))
         commit.pass_over(rejected.values(), decoded.skipped, decoded.filtered)
         cost = commit.cost(outputs)
         self._intake.pace(
@@ -185,14 +182,9 @@ class Worker:
             start += len(run.offsets)
         return moves
 
-    def _make_room(self, model: Model, crowded: list[str], fitting: int) -> None:
-        """Evicts some canopies, or else shortens the next batch to the messages that fit."""
-        if not crowded:
-            self._intake.limit = int(fitting)
-            return
-        stale = limits.least_recent(RedisLedger(self._store, model.space), crowded)
-        while stale.canopies:
-            stale = self._upkeep.retire_some(model, stale)
+    def _event_time(self, moves: dict[int, Cursor]) -> float:
+        own = (self._partitions.cursors | moves).values()
+        return clock.reading(*(cursor.times for cursor in own), at_most=time.time())
 
     def _undo(self, commit: Commit) -> None:
         if commit.entry is not None:
@@ -218,10 +210,10 @@ class Worker:
             warm_up.hold(runs, self._reader.decode(runs), self._now())
         if warm_up.records:
             drained = intake.count(runs) < self._intake.limit and self._has_read_everything()
-            me = self.vitals.heartbeat.worker
-            elsewhere = [other.held for other in workers.alive(self._store) if other.worker != me]
+            others = [o for o in workers.alive(self._store) if o.worker != self.vitals.heartbeat.worker]
+            last = self._until_idle and drained and self._all_have_read_everything(others)
             try:
-                if shape := warm_up.shape(self._now(), drained, self._until_idle, elsewhere):
+                if shape := warm_up.shape(self._now(), drained, last, [other.held for other in others]):
                     self._redo_while_stale(lambda: self._settle(shape))
                 return bool(runs)
             except InputError as error:
@@ -237,6 +229,10 @@ class Worker:
         read = {partition: cursor.offset for partition, cursor in self._partitions.cursors.items()}
         read |= {run.partition: run.offsets[-1] + 1 for run in self._intake.runs} | self._broker.positions()
         return all(offset >= self._partitions.end(partition) for partition, offset in read.items())
+
+    def _all_have_read_everything(self, others: list[workers.Heartbeat]) -> bool:
+        read = {partition for other in others if other.drained for partition in other.partitions}
+        return read | self._partitions.cursors.keys() >= set(self._broker.partitions())
 
     def _settle(self, shape: Shape) -> None:
         if self._mirror.model is None:  # else another worker was first
@@ -274,9 +270,11 @@ class Worker:
         heartbeat.partitions, heartbeat.lag = sorted(self._partitions.cursors), self._partitions.lag()
         heartbeat.held = 0 if model is not None else self._warm_up.records
         if model is None:
+            heartbeat.drained = self._has_read_everything()
             self.vitals.report("warming up", self._warm_up.advice())
             return
         self._fit.check(model)
+        self._full = self._full if heartbeat.lag else None
         self.vitals.refinement_failed = bool(self._upkeep.failure)
         if self._full:
             self.vitals.report("full", str(self._full))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from stream_canopy.store.connection import Store
 from stream_canopy.store.paging import get_many, set_many
 
-BUCKETS = 120
+BUCKETS, BUCKETS_PER_WINDOW = 120, 4
 # `counts` has the arrivals in buckets of `width` seconds, of which the last is number `bucket` since 1970.
 # Those before `since` say nothing of the cluster as it is now.
 ACTIVITY = np.dtype(
@@ -28,6 +28,7 @@ def read(store: Store, clusters: Sequence[str], now: float) -> Activity:
     moved = np.take_along_axis(rows["counts"], np.minimum(source, BUCKETS - 1), axis=1)
     rows["counts"] = np.where(source < BUCKETS, moved, 0)
     rows["bucket"] += passed
+    rows["spiking"] &= passed < 2 * BUCKETS_PER_WINDOW  # a silent cluster has calmed down
     return rows
 
 

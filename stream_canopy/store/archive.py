@@ -1,4 +1,4 @@
-"""A whole model as a file: a gzipped run of msgpack values. A header comes first, then [key, page] pairs."""
+"""A whole model as a file: a gzipped run of msgpack values. A header, [key, page] pairs, and an end."""
 
 import gzip
 import zlib
@@ -13,7 +13,7 @@ from stream_canopy.store.connection import Store
 from stream_canopy.store.keys import FORMAT, Keys, new_stamp
 from stream_canopy.store.pause import paused
 
-_MAGIC = "stream-canopy export"
+_MAGIC, _END = "stream-canopy export", "end"
 _TRANSIENT = ("log", "staged", "turns", "workers", "pause")
 _STORED = [name for name in Keys._fields if name not in _TRANSIENT]
 _OF_THE_LOG = (b"tip", b"removed_at", b"log_oldest", b"log_bytes", b"staging", b"turn_until", b"commits")
@@ -46,6 +46,7 @@ def dump(store: Store, file: IO[bytes], advance: Advance = lambda done: None) ->
                 file.write(msgpack.packb((name, page)))
             advance(done / len(_STORED))
         pause.check()
+        file.write(msgpack.packb((_END, None)))
 
 
 def compress(file: IO[bytes]) -> gzip.GzipFile:
@@ -102,13 +103,17 @@ def _write(draft: Store, name: str, page: Any) -> None:
 def _read(store: Store, file: IO[bytes]) -> Iterator[tuple[str, Any]]:
     try:
         values = msgpack.Unpacker(gzip.GzipFile(fileobj=file), max_buffer_size=2**30, read_size=2**20)
-        header = next(values, None)
+        header, last = next(values, None), None
         if not isinstance(header, dict) or header.get("is") != _MAGIC:
             raise ValueError("it has no header")
         store.check_format(header["format"])
         for name, page in values:
-            if name not in _STORED:
+            if name in _STORED:
+                yield name, page
+            elif name != _END:
                 raise ValueError("it has an unknown key")
-            yield name, page
+            last = name
+        if last != _END:
+            raise ValueError("it ends too soon")
     except (OSError, EOFError, zlib.error, ValueError, TypeError, msgpack.UnpackException) as error:
         raise InputError(f"the file is not a whole stream-canopy export: {error}") from None

@@ -195,7 +195,9 @@ class Commit:
         latest = {event["cluster"]: event for event in events}
         self._put("clusters", {c: msgspec.json.encode(e) if is_live(e) else None for c, e in latest.items()})
         ended = [cluster for cluster, event in latest.items() if not is_live(event)]
-        self._request["ended"] = [(cluster, merged.get(cluster, False)) for cluster in ended]
+        self._request["ended"] = by_heir = defaultdict(list)
+        for cluster in ended:
+            by_heir[merged.get(cluster, "")].append(cluster)
         self._delete["activity"] += ended
         self._add["head"].update(event["event"] for event in events)
         for event in events:

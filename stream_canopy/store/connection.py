@@ -3,7 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -41,6 +41,7 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.name, self.keys, self._settings = settings.name, Keys.of(settings.name), settings.redis
         self._client: Any = None
+        self._nodes: list[dict[str, Any]] = []  # of a Redis Cluster
         try:
             self._options = redis.connection.parse_url(self._settings.url.reveal())
         except ValueError:
@@ -149,22 +150,49 @@ class Store:
             )
         login = {"username": given.username, "password": given.password and given.password.reveal()}
         options = common | self._options | {key: value for key, value in login.items() if value}
-        if given.sentinels:
-            password = given.sentinel_password and given.sentinel_password.reveal()
-            sentinels = redis.Sentinel(
-                [_host_and_port(address) for address in given.sentinels],
-                sentinel_kwargs=common | {"ssl": secure, "password": password},
-            )
-            options["host"], options["port"] = sentinels.discover_master(self._service())
-        client: Any = redis.Redis(connection_pool=redis.ConnectionPool(**options))
+        if not given.sentinels:
+            return self._find_node(options)
+        password = given.sentinel_password and given.sentinel_password.reveal()
+        sentinels = redis.Sentinel(
+            [_host_and_port(address) for address in given.sentinels],
+            sentinel_kwargs=common | {"ssl": secure, "password": password},
+        )
         try:
-            stored = client.hget(self.keys.meta, "format")
-        except exceptions.MovedError as moved:  # Redis Cluster: one node holds the whole model
-            client.connection_pool.disconnect()
-            options |= {"host": moved.host or options["host"], "port": moved.port}
-            client = redis.Redis(connection_pool=redis.ConnectionPool(**options))
-            stored = client.hget(self.keys.meta, "format")
-        self.check_format(stored)
+            options["host"], options["port"] = sentinels.discover_master(self._service())
+        except exceptions.ConnectionError:
+            raise Unavailable(
+                f"no sentinel at {', '.join(given.sentinels)} names a primary for {self._service()}. Are they "
+                "up, and is redis.sentinel_password right?"
+            ) from None
+        return self._open(options)
+
+    def _find_node(self, options: dict[str, Any]) -> Any:
+        """In Redis Cluster one node holds the whole model, and any other that is up can say which."""
+        for address in [{}, *self._nodes]:
+            try:
+                client = self._open(options | address)
+                break
+            except exceptions.MovedError as moved:
+                client = self._open(options | {"host": moved.host or options["host"], "port": moved.port})
+                break
+            except (exceptions.ConnectionError, exceptions.TimeoutError):
+                if address == (self._nodes or [{}])[-1]:
+                    raise
+        with suppress(exceptions.ResponseError):  # no cluster, or no permission
+            nodes = {
+                tuple(node[:2]) for slots in client.execute_command("CLUSTER", "SLOTS") for node in slots[2:]
+            }
+            self._nodes = [{"host": host.decode(), "port": port} for host, port in nodes if host]
+        return client
+
+    def _open(self, options: dict[str, Any]) -> Any:
+        try:
+            client: Any = redis.Redis(connection_pool=redis.ConnectionPool(**options))
+            self.check_format(client.hget(self.keys.meta, "format"))
+        except TypeError as error:
+            raise SettingsError(
+                f"redis.url has an unknown option (for TLS, use rediss://): {error}"
+            ) from None
         return client
 
     def _service(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from stream_canopy.config.schema import Topics
 from stream_canopy.formats.wire import Outgoing
 from stream_canopy.store.connection import Store
 from stream_canopy.store.keys import FORMAT, STAMP_LENGTH, new_stamp
@@ -52,15 +53,18 @@ def read(store: Store, topic: str, partitions: Sequence[int]) -> tuple[dict[int,
     return dict(zip(partitions, map(Cursor.unpack, packed), strict=True)), own
 
 
-def pack_outbox(outgoing: Sequence[Outgoing]) -> bytes:
-    return msgspec.msgpack.encode([(part.topic, part.keys, part.values, part.headers) for part in outgoing])
+def pack_outbox(topics: Topics, outgoing: Sequence[Outgoing]) -> bytes:
+    """By output and not by topic, since the worker that finds it may have other settings."""
+    outputs = {getattr(topics, output): output for output in ("assignments", "clusters", "rejected")}
+    return msgspec.msgpack.encode([(outputs[o.topic], o.keys, o.values, o.headers) for o in outgoing])
 
 
-def read_outbox(store: Store, outbox: str) -> list[Outgoing]:
+def read_outbox(store: Store, topics: Topics, outbox: str) -> list[Outgoing]:
     """Empty if it has been published and dropped."""
     with store.redis() as client:
         packed = client.hget(store.keys.outboxes, outbox)
     return [
-        Outgoing(name, keys, values, headers and [list(map(tuple, own)) for own in headers])
-        for name, keys, values, headers in (msgspec.msgpack.decode(packed) if packed else ())
+        Outgoing(topic, keys, values, headers and [list(map(tuple, own)) for own in headers])
+        for output, keys, values, headers in (msgspec.msgpack.decode(packed) if packed else ())
+        if (topic := getattr(topics, output))
     ]

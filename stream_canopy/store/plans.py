@@ -33,8 +33,9 @@ class Staging:
     """One refinement on its way into the queue. Until `seal`, it changes nothing that others read."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._stamp, self._step, self._pieces = store, new_stamp(), 0, 0
-        self._changes: int = self._call({})  # the commits that had changed the model when it began
+        self._store, self.stamp, self._step, self._pieces = store, new_stamp(), 0, 0
+        self._changes, sealed = self._call({})  # the commits that had changed the model when it began
+        self.follows: str = sealed.decode()  # the stamp of the refinement before
 
     def add(self, plan: "Plan") -> None:
         events, merged, moves = plan.events, plan.merged, plan.moves
@@ -45,7 +46,7 @@ class Staging:
         for number in range(max(len(event_pages), -(-len(groups) // _PAGE_ITEMS), moves is not None)):
             own = event_pages[number] if number < len(event_pages) else []
             page = Page(
-                self._stamp,
+                self.stamp,
                 own,
                 {event["cluster"]: merged[event["cluster"]] for event in own if event["cluster"] in merged},
                 {group: pointers[group] for group in groups[number * _PAGE_ITEMS :][:_PAGE_ITEMS]},
@@ -66,7 +67,7 @@ class Staging:
             fields = []
             for start in range(0, len(packed or b""), _PIECE_BYTES):
                 self._pieces += 1
-                fields.append(field := f"{self._stamp}:{self._pieces}")
+                fields.append(field := f"{self.stamp}:{self._pieces}")
                 waiting[field] = (packed or b"")[start : start + _PIECE_BYTES]
                 size += len(waiting[field])
                 if size >= _PIECE_BYTES or len(waiting) == _PAGE_ITEMS:
@@ -78,7 +79,7 @@ class Staging:
         return pointers
 
     def _call(self, request: dict[str, Any], *blobs: bytes) -> Any:
-        reply = self._store.script("stage", request | {"stamp": self._stamp, "step": self._step}, *blobs)
+        reply = self._store.script("stage", request | {"stamp": self.stamp, "step": self._step}, *blobs)
         if reply is None:
             raise Superseded
         self._step += 1

@@ -23,6 +23,7 @@ class Heartbeat(msgspec.Struct):
     rate: float = 0.0  # messages a second, lately
     rejected_share: float = 0.0  # of its latest messages
     held: int = 0  # usable records that it holds for the warm-up
+    drained: bool = False  # whether those are all that its partitions have
 
 
 def beat(store: Store, heartbeat: Heartbeat) -> None:

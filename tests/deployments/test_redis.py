@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stream_canopy import Client
+from stream_canopy import Client, config
 from stream_canopy.errors import CanopyError, Unavailable
 from stream_canopy.store.connection import Store
 from tests.servers.certificates import Certificates
@@ -129,3 +129,15 @@ def test_a_user_is_held_to_its_password_its_model_and_its_commands(documented_us
         run("canopy-worker", "WORKER-PASSWORD", name="another")
     with pytest.raises(CanopyError, match="permissions"):
         run("canopy-reader", "READER-PASSWORD")
+
+
+def test_a_cluster_is_found_again_through_another_node_when_the_urls_has_died(name):
+    with RedisCluster("cluster-require-full-coverage no") as cluster:
+        owner = cluster.owner(f"{{{name}}}:meta")
+        named = next(node for node in cluster.nodes if node is not owner)
+        store = Store(config.build({"name": name, "redis.url": named.url}))
+        store.check_server()
+        named.kill()
+        store.close()
+        with store.redis() as client:
+            assert client.info("server")["tcp_port"] == owner.port

@@ -50,6 +50,34 @@ def test_one_record_from_ten_years_ahead_expires_and_fades_nothing(rig, last):
     assert sorted(cluster["size"] for cluster in model.clusters().values()) == [5, 6 if last else 7]
 
 
+def test_a_stray_time_that_is_alone_in_its_partition_does_not_move_the_clock(rig):
+    model = rig(EXPIRING | {"refine.half_life": "30d"}, partitions=2)
+    at(model, 0, 0, partition=0)
+    at(model, 10, 0, partition=0)
+    at(model, 10, 3650, times=1, partition=1)
+    model.run()
+    assert sorted(cluster["size"] for cluster in model.clusters().values()) == [5, 6]
+
+
+def test_a_full_model_goes_on_when_the_waiting_records_make_canopies_expire(rig):
+    model = rig(EXPIRING | {"canopy.max": 2})
+    for place, day in ((0, 0), (10, 0), (20, 30)):
+        at(model, place, day)
+    model.run()
+    assert places(model).keys() == {20} and len(model.assignments()) == 15
+
+
+def test_clusters_follow_an_eviction_that_leaves_the_totals_as_they_were(rig):
+    model = rig({"canopy.max": 3, "canopy.when_full": "evict", "input.time": "at", "canopy.warmup": 1})
+    worker = model.worker()
+    for day in range(4):
+        at(model, 10 * day, day, times=1)
+        for _ in range(2):
+            model.clock.sleep(60)
+            steps([worker], 6)
+    assert sorted(cluster["center"] for cluster in model.clusters().values()) == [[10], [20], [30]]
+
+
 def test_a_partition_that_is_behind_holds_the_clock_back(rig):
     model = rig(EXPIRING | {"refine.every": "1ms", "canopy.warmup": 5}, partitions=2)
     leader, slow = model.worker(), model.worker()

@@ -89,23 +89,23 @@ def test_json_logs_are_one_object_a_line(rig, kafka):
 
 
 @pytest.mark.parametrize("mode", ["append", "upsert"])
-@pytest.mark.parametrize(("age", "spikes"), [(0, 1), (86_400, 0)], ids=["live", "old records"])
-def test_a_jump_in_one_clusters_rate_is_reported_once_unless_the_records_are_old(
+@pytest.mark.parametrize(("age", "spikes"), [(0, 2), (86_400, 0)], ids=["live", "old records"])
+def test_each_jump_in_one_clusters_rate_is_reported_once_unless_the_records_are_old(
     rig, monkeypatch, mode, age, spikes
 ):
     wall = SimpleNamespace(now=time.time())
     monkeypatch.setattr(jobs, "time", SimpleNamespace(time=lambda: wall.now))
     model = rig({"input.time": "at", "input.mode": mode, "canopy.warmup": 10})
     worker = model.worker()
-    for interval in range(12):
+    for arrivals in [20] * 9 + [400] * 3 + [0] * 6 + [1500]:
         wall.now += 30
-        vectors = [[0]] * 20 + [[50]] * (400 if interval >= 9 else 20)
+        vectors = [[0]] * 20 + [[50]] * arrivals
         model.send_vectors(vectors, times=[wall.now - age] * len(vectors))
         steps([worker], 6)
         model.clock.sleep(30)
         steps([worker], 4)
     found = [event for event in model.published("clusters") if event["event"] == "spiking"]
     assert len(found) == spikes == sum(event["event"] == "spiking" for event in model.events())
-    for event in found:
+    for event in found[:1]:
         assert event["center"] == [50] and event["rate"] > 4 * event["usual_rate"]
         assert event["usual_rate"] == pytest.approx(20 / 30, rel=0.1)

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import shutil
 import threading
 from itertools import combinations
 
@@ -75,6 +76,35 @@ def test_an_export_is_of_one_moment_although_a_worker_runs(rig):
     assert sum(model.counts().values()) == 200 and model.counts().keys() == model.centers().keys()
 
 
+def test_an_outbox_in_an_export_goes_to_the_copys_own_topics(rig, tmp_path):
+    model = rig({"canopy.warmup": 5})
+    worker = model.worker()
+    steps([worker], 5)
+    model.send_vectors(blobs(10))
+    while not model.counts():
+        steps([worker], 1)
+    call(model, "export", tmp_path / "model")
+    copy = Rig(model.given["redis.url"], f"{model.name}-copy", model.given | {"name": f"{model.name}-copy"})
+    copy.kafka = model.kafka
+    call(copy, "import", tmp_path / "model")
+    copy.run()
+    assert len(copy.assignments()) == 10
+
+
+def test_an_interrupted_export_leaves_the_earlier_one(rig, tmp_path, monkeypatch):
+    model, file = rig(), tmp_path / "model"
+    model.send_vectors(blobs(10))
+    model.run()
+    file.write_bytes(b"earlier")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shutil, "copyfileobj", interrupt)
+    call(model, "export", file, status=1)
+    assert [found.read_bytes() for found in tmp_path.iterdir()] == [b"earlier"]
+
+
 def test_a_damaged_or_newer_file_changes_nothing(rig, tmp_path):
     model, file = rig(), tmp_path / "model"
     model.send_vectors(blobs(200))
@@ -85,6 +115,7 @@ def test_a_damaged_or_newer_file_changes_nothing(rig, tmp_path):
     newer = gzip.compress(msgpack.packb({"is": "stream-canopy export", "format": 2}))
     for damaged, said in (
         (whole[:-9], "not a whole"),
+        (gzip.compress(gzip.decompress(whole)[:-500]), "ends too soon"),
         (b"", "not a whole"),
         (b"a,b", "not a whole"),
         (newer, "Upgrade"),

@@ -80,6 +80,21 @@ def test_workers_pool_their_warm_up_and_share_one_shape(rig):
     assert len(model.assignments()) == sum(model.counts().values()) == 300
 
 
+def test_a_worker_with_few_records_leaves_settling_to_the_one_with_many(rig):
+    model = rig(AUTO, partitions=2)
+    few, many = model.worker(), model.worker()
+    few._until_idle = many._until_idle = True
+    model.send_vectors(blobs(2), partition=0)
+    model.send_vectors(blobs(500), partition=1)
+    model.kafka.groups[model.name].members.append(model.kafka.client_of(few.broker).last_consumer)
+    model.kafka.groups[model.name].members.append(model.kafka.client_of(many.broker).last_consumer)
+    steps([few, many], 1)
+    steps([few], 20)
+    assert few.vitals.heartbeat.partitions == [0] and "t2" not in model.hash("meta")
+    steps([many, few], 20)
+    assert sum(model.counts().values()) == 502
+
+
 def test_the_same_records_after_a_restart_found_nothing(rig):
     model, vectors = rig(), blobs(100)
     model.send_vectors(vectors)

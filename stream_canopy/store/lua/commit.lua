@@ -122,14 +122,18 @@ for name, amounts in pairs(request.add) do
 end
 
 -- An alias always names a live cluster, so those of an id that ends follow it or go with it.
-for _, ending in ipairs(request.ended) do
-  local ended, heir = ending[1], ending[2]
-  local ids = (call('HGET', key.absorbed, ended) or '') .. ' ' .. ended
-  call('HDEL', key.absorbed, ended)
-  for id in string.gmatch(ids, '%S+') do
-    if heir then call('HSET', key.aliases, id, heir) else call('HDEL', key.aliases, id) end
+for heir, ended in pairs(request.ended) do
+  local ids, aliases = table.concat(ended, ' '), {}
+  for _, earlier in ipairs(get_many(key.absorbed, ended)) do
+    if earlier then ids = ids .. ' ' .. earlier end
   end
-  if heir then call('HSET', key.absorbed, heir, (call('HGET', key.absorbed, heir) or '') .. ids) end
+  for id in string.gmatch(ids, '%S+') do
+    aliases[#aliases + 1] = id
+    if heir ~= '' then aliases[#aliases + 1] = heir end
+  end
+  each_chunk('HDEL', key.absorbed, ended)
+  each_chunk(heir == '' and 'HDEL' or 'HSET', key.aliases, aliases)
+  if heir ~= '' then call('HSET', key.absorbed, heir, ids .. ' ' .. (call('HGET', key.absorbed, heir) or '')) end
 end
 
 for _, event in ipairs(request.events) do call('XADD', key.events, '*', unpack(event)) end

@@ -1,7 +1,7 @@
 #!lua
 -- Makes the model, and its cursors for a topic, unless they exist.
 
-if call('EXISTS', key.head) == 0 then
+if not head('tip') then
   call('HSET', key.meta, 'format', request.format, 'records', 0)
   call('HSET', key.head, 'tip', '0 ' .. request.stamp)
   call('HSET', key.log, 0, request.stamp)

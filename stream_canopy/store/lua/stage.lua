@@ -5,11 +5,11 @@
 if call('EXISTS', key.pause) == 1 then return false end
 
 if request.step == 0 then
-  if call('EXISTS', key.head) == 0 or call('EXISTS', key.queue) == 1 then return false end
+  if not head('tip') or call('EXISTS', key.queue) == 1 then return false end
   drop_pieces(head('staged_pieces'))
   call('UNLINK', key.staged)
   call('HSET', key.head, 'staging', request.stamp .. ' 0', 'staged_pieces', '')
-  return head_number('changes')
+  return {head_number('changes'), head('sealed') or ''}
 end
 
 -- The step shows a write that Redis has lost.
