@@ -1,6 +1,5 @@
 """`run`: the daemon."""
 
-import gc
 import signal
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -21,13 +20,12 @@ def run_command(settings: Settings, until_idle: bool) -> None:
     """Cluster the input topic. Start more of these to share its partitions."""
     from stream_canopy.service import logs
     from stream_canopy.service.daemon import open_worker
+    from stream_canopy.service.refiner import collect_garbage_rarely
 
     logs.configure(settings.monitor.log_format)
     worker = open_worker(settings)
     stop_on_signals(worker)
-    # A batch makes objects by the ten thousand and no cycles; collecting as often as usual costs a third.
-    gc.freeze()
-    gc.set_threshold(200_000)
+    collect_garbage_rarely()
     with _monitoring(settings, worker):
         worker.run(until_idle)
 

@@ -1,6 +1,6 @@
 """What the engine asks its keeper to store, and what it asks back. The keeper is Redis or `LocalModel`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -99,5 +99,5 @@ class Ledger(Protocol):
     def sample(self, canopies: Sequence[str], places: Ints) -> tuple[Ints, list[str], Values]:
         """The records in each canopy's first places: that canopy's position in the list, id and value."""
 
-    def clusters(self, ids: Sequence[str] | None = None) -> dict[str, ClusterEvent]:
+    def clusters(self, ids: Sequence[str] | None = None) -> Mapping[str, ClusterEvent]:
         """The latest event of those that are live, or of every live cluster."""

@@ -119,7 +119,7 @@ def _from_samples(
         _write(draft, new, own, sampled_rebuild.replay(new, group, own))
 
     events = [event for page in pending for event in page.events]
-    latest = ledger.clusters() | {event["cluster"]: event for event in events}
+    latest = dict(ledger.clusters()) | {event["cluster"]: event for event in events}
     before = by_group({cluster: event for cluster, event in latest.items() if is_live(event)})
     now = max(own.stats["at"].max() for own in kept.values())
     plan = sampled_rebuild.carry_over(old, new, RedisLedger(draft.store, new.space), before, now)

@@ -1,5 +1,6 @@
 """Runs jobs in a process of their own, so that no refinement can hold up the loop or its heartbeats."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -79,10 +80,17 @@ class RefinerProcess:
             self._child = None
 
 
+def collect_garbage_rarely() -> None:
+    """Batches and refinements make objects by the ten thousand and no cycles, so collecting is waste."""
+    gc.freeze()
+    gc.set_threshold(200_000)
+
+
 def _serve(settings: Settings, pipe: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # these are for the worker, which ends this process
         signal.signal(number, signal.SIG_IGN)
     os.nice(5)
+    collect_garbage_rarely()
     jobs = Jobs(settings, Store(settings))
     with suppress(EOFError, OSError):  # the worker has died
         while True:

@@ -161,8 +161,8 @@ class Store:
             options["host"], options["port"] = sentinels.discover_master(self._service())
         except exceptions.ConnectionError:
             raise Unavailable(
-                f"no sentinel at {', '.join(given.sentinels)} names a primary for {self._service()}. Are they "
-                "up, and is redis.sentinel_password right?"
+                f"no sentinel at {', '.join(given.sentinels)} names a primary for {self._service()}. Are "
+                "they up, and is redis.sentinel_password right?"
             ) from None
         return self._open(options)
 

@@ -1,6 +1,6 @@
 """Reads the totals, samples and clusters that the commit script keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -40,9 +40,25 @@ class RedisLedger:
                 packed.append(value)
         return owners, ids[::-1], self._space.unpack(packed[::-1])
 
-    def clusters(self, ids: Sequence[str] | None = None) -> dict[str, ClusterEvent]:
+    def clusters(self, ids: Sequence[str] | None = None) -> Mapping[str, ClusterEvent]:
         store, key = self._store, self._store.keys.clusters
-        stored = (
-            get_all(store, key).items() if ids is None else zip(ids, get_many(store, key, ids), strict=True)
-        )
+        if ids is None:
+            return _Events(get_all(store, key))
+        stored = zip(ids, get_many(store, key, ids), strict=True)
         return {cluster: msgspec.json.decode(event) for cluster, event in stored if event}
+
+
+class _Events(Mapping[str, ClusterEvent]):
+    """Decodes on access, since half a million events weigh gigabytes as dictionaries."""
+
+    def __init__(self, stored: dict[str, bytes]) -> None:
+        self._stored = stored
+
+    def __getitem__(self, cluster: str) -> ClusterEvent:
+        return msgspec.json.decode(self._stored[cluster], type=dict)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
