@@ -180,6 +180,7 @@ def growth(options: Options) -> Table:
     table = Table("engine-growth", ["rows", "canopies", "time per record", "× the first", "longest batch"])
     sizes = [(10**6, 10**3), (10**6, 10**4), (10**6, 10**5), (3 * 10**6, 11 * 10**5)]
     first = 0.0
+    partial_fit(Input("loads the kernels", blobs(5 * BATCH, 16, 1000)[0], 3, 2.2))
     for rows, clusters in [(10**4, 100), (10**4, 1000)] if options.quick else sizes:
         model = CanopyClustering(t1=3, t2=2.2, max_canopies=10**7)
         times = [seconds(partial(model.partial_fit, part)) for part in batches(blobs(rows, 16, clusters)[0])]

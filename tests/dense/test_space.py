@@ -98,6 +98,11 @@ def test_scaling_leaves_values_as_sent_and_constant_columns_alone(scale, gap):
     assert index.search(values[:1], 3).distances.tolist() == [0, gap]
 
 
+@pytest.mark.parametrize("scale", ["range", "standard"])
+def test_scaling_takes_no_records_direction_away(scale):
+    assert settled([[1, 10], [2, 20], [3, 30]], "cosine", scale=scale)[2] == {}
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "haversine"])
 def test_distances_and_coordinates_agree_with_the_reference(metric):
     values = np.random.default_rng(0).uniform(-80, 80, (30, 2 if metric == "haversine" else 150))

@@ -10,7 +10,7 @@ METRICS = {"euclidean": EUCLIDEAN, "cosine": COSINE, "manhattan": MANHATTAN, "ha
 LARGEST, SMALLEST = 1e150, 1e-150
 
 
-def fit_scaling(values: Floats, scale: str) -> State:
+def fit_scaling(values: Floats, scale: str, metric: str | None) -> State:
     """The `offset` and `unit` of each column. A constant column keeps its own unit."""
     if scale == "none":
         return {}
@@ -18,6 +18,8 @@ def fit_scaling(values: Floats, scale: str) -> State:
     offset, unit = (low, high - low) if scale == "range" else (values.mean(axis=0), values.std(axis=0))
     # Rounding alone gives a constant column a tiny spread, which must not become its unit.
     constant = unit <= np.maximum(1e-14 * np.abs(offset), SMALLEST)
+    if metric == "cosine":
+        offset = np.zeros_like(offset)  # moving the origin onto a record would leave it no direction
     return {"offset": offset.tolist(), "unit": np.where(constant | (low == high), 1.0, unit).tolist()}
 
 

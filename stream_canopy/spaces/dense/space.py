@@ -39,7 +39,7 @@ class DenseSpace(Space):
         values, problems = cls(settings, state).read(documents)
         if not len(values):
             raise InputError(f"no record is usable: {next(iter(problems.values()), 'there are none')}")
-        return state | fit_scaling(values, settings.input.scale)
+        return state | fit_scaling(values, settings.input.scale, settings.canopy.metric)
 
     @classmethod
     def fewest_to_settle(cls, settings: Settings) -> int:
