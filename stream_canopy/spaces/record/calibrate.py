@@ -31,6 +31,7 @@ _TAIL = 1.6  # how far the messiest duplicates lie, in multiples of the distance
 _RIDGE = 0.02
 _MOST_TRUST = 0.7  # the pairs were chosen with the old weights, so they never overrule those entirely
 _ROOM = 0.2
+_MOST_TIGHTENING = 0.12  # with a tighter t1, the clusters start to depend on the order of arrival
 
 
 class Pairs(NamedTuple):
@@ -140,7 +141,7 @@ def loose_threshold(cheap: Floats, usual: float) -> float:
         return usual
     reach = float(np.quantile(cheap, 0.99))
     seen = reach + _ROOM * (1 - reach)
-    return round(max(seen, _blend(usual, seen, len(cheap) / (len(cheap) + 100)), usual - 0.15), 2)
+    return round(max(seen, _blend(usual, seen, len(cheap) / (len(cheap) + 100)), usual - _MOST_TIGHTENING), 2)
 
 
 def _blend(assumed: Any, seen: Any, trust: float) -> Any:
