@@ -14,7 +14,7 @@ from stream_canopy.refine.centered.points import Earlier, Fit, Points
 from stream_canopy.refine.centered.resize import resize
 from stream_canopy.refine.clusters import Labeller, Partition, Sample
 from stream_canopy.refine.restriction import Lists
-from stream_canopy.spaces.base import Ints, Neighbours
+from stream_canopy.spaces.base import Floats, Ints, Neighbours
 
 __all__ = ["partition", "unpack"]
 
@@ -29,7 +29,8 @@ def partition(
     centers: Centers, sample: Sample, joined: Neighbours, previous: Labeller | None, settings: Settings
 ) -> Partition:
     """Every record of the sample must lie in a canopy."""
-    refine, points = settings.refine, Points(centers, sample, joined)
+    refine = settings.refine
+    points = Points(centers, sample, joined, thin=refine.clusters == "auto")
     goal, earlier, judged = f"{refine.method} {refine.clusters} {refine.outside}", None, len(points)
     if isinstance(previous, PrototypeLabeller) and previous.memory.goal == goal:
         earlier = _recall(points, previous)
@@ -49,7 +50,7 @@ def partition(
         fit, baselines = outline(points, find_modes(points, earlier), earlier)
         baselines = baselines[np.unique(fit.labels)]
 
-    labels = renumber(fit.labels)
+    labels = renumber(fit.labels)[points.stand_ins]
     if isinstance(refine.clusters, int) and (found := labels.max() + 1) != refine.clusters:
         points.report.notes.append(
             f"refine.clusters is {refine.clusters}, but the sampled records allow {found} clusters"
@@ -78,34 +79,35 @@ def _fit_count(points: Points, count: int, earlier: Earlier | None, afresh: bool
     standing = None
     if earlier and earlier.steady:
         means = earlier.prototypes.means
-        # Records that no prototype reaches start one for each of their canopies.
-        labels = np.where(earlier.chosen >= 0, earlier.chosen, len(means) + points.homes)
-        used, labels = np.unique(labels, return_inverse=True)
-        starts = points.moments(labels).means
-        starts[used < len(means)] = means[used[used < len(means)]]
-        standing = _meet(points, lloyd(points, starts, labels, steady=True), count, steady=True)
+        # Records that no prototype reaches start a part for each of their canopies.
+        parts = np.where(earlier.chosen >= 0, earlier.chosen, len(means) + points.homes)
+        standing = _meet(points, parts, count, means)
         if not afresh:
             return standing
-    labels = resize(points, points.homes, count)
-    fresh = _meet(points, lloyd(points, points.moments(labels).means, labels), count, steady=False)
+    fresh = _meet(points, points.homes, count, None)
     if standing and _error(points, fresh) >= _WORTH_CHANGING * _error(points, standing):
         return standing
     return fresh
 
 
-def _meet(points: Points, fit: Fit, count: int, steady: bool) -> Fit:
-    """Makes up for prototypes that were left empty, or that are too many."""
-    for _ in range(3):
-        if (used := len(np.unique(fit.chosen))) == count:
+def _meet(points: Points, parts: Ints, count: int, standing: Floats | None) -> Fit:
+    """Resizes the parts and takes Lloyd steps, again if those leave a prototype empty.
+
+    A part that stays much as it was starts from its `standing` prototype, if it has one.
+    """
+    for _ in range(4):
+        labels = resize(points, parts, count)
+        weights, starts = points.moments(labels)
+        if standing is not None:
+            source = heaviest(labels, parts, points.weights)
+            shared = np.bincount(labels, points.weights * (parts == source[labels]))
+            larger = np.maximum(weights, np.bincount(parts, points.weights)[source])
+            same = (source < len(standing)) & (shared >= 0.9 * larger)
+            starts[same] = standing[source[same]]
+        fit = lloyd(points, starts, labels, steady=standing is not None)
+        if len(np.unique(fit.chosen)) == len(starts):
             break
-        labels = resize(points, fit.chosen, count)
-        if labels.max() + 1 == used:
-            break
-        # A part that is as it was keeps its prototype.
-        starts, source = points.moments(labels).means, fit.chosen[np.unique(labels, return_index=True)[1]]
-        same = np.bincount(labels) == np.bincount(fit.chosen)[source]
-        starts[same] = fit.prototypes.means[source[same]]
-        fit = lloyd(points, starts, labels, steady=steady)
+        parts, standing = fit.chosen, None if standing is None else fit.prototypes.means
     return fit
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from stream_canopy.canopy.centers import Centers
 from stream_canopy.refine.centered.gaussians import responsibilities
 from stream_canopy.refine.centered.geometry import Prototypes, cheapest
-from stream_canopy.refine.centered.points import nearest_canopies
+from stream_canopy.refine.centered.points import coordinates, nearest_canopies
 from stream_canopy.refine.restriction import Lists, reach
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
@@ -58,10 +58,10 @@ class PrototypeLabeller:
         chosen = np.where(lengths > 0, np.append(candidates.items, -1)[candidates.starts[:-1]], -1)
         if len(contested := np.flatnonzero(lengths > 1)):
             if 2 * len(contested) > len(values):
-                chosen = self.choose(_coordinates(centers, values), candidates)
+                chosen = self._choose(coordinates(centers, values), candidates)
             else:
-                chosen[contested] = self.choose(
-                    _coordinates(centers, values[contested]), candidates.take(contested)
+                chosen[contested] = self._choose(
+                    coordinates(centers, values[contested]), candidates.take(contested)
                 )
         names: list[str | None] = self._names[chosen].tolist()
         return names
@@ -71,9 +71,7 @@ class PrototypeLabeller:
             return [{} if name is None else {name: 1.0} for name in self.label(centers, values, joined)]
         candidates = self.candidates(centers, nearest_canopies(joined))
         covered = candidates.take(np.flatnonzero(np.diff(candidates.starts)))
-        shares = responsibilities(covered, self.prototypes.costs(_coordinates(centers, values), candidates))[
-            0
-        ]
+        shares = responsibilities(covered, self.prototypes.costs(coordinates(centers, values), candidates))[0]
         rows = candidates.rows()
         order = np.lexsort((candidates.items, -shares, rows))
         order = order[shares[order] >= _LEAST_SHARE]
@@ -94,7 +92,7 @@ class PrototypeLabeller:
             self._slots = centers.ids, rows
         return reach(canopies.starts, rows[canopies.items], self._placed)
 
-    def choose(self, rows: Floats, candidates: Lists) -> Ints:
+    def _choose(self, rows: Floats, candidates: Lists) -> Ints:
         return cheapest(candidates, self.prototypes.costs(rows, candidates))[0]
 
     @cached_property
@@ -137,7 +135,3 @@ def unpack(packed: bytes) -> PrototypeLabeller:
     return PrototypeLabeller(
         prototypes, stored.clusters, stored.canopies, Lists(starts, placed), stored.memory
     )
-
-
-def _coordinates(centers: Centers, values: Values) -> Floats:
-    return np.require(centers.space.coordinates(values), np.float64, "CW")

@@ -18,24 +18,27 @@ def lloyd(
     means: Floats,
     chosen: Ints,
     steps: int = 100,
-    tolerance: float = 2e-4,
+    tolerance: float = 1e-4,
     steady: bool = False,
 ) -> Fit:
     """Steps from `means`, placed by `chosen`, until the error falls by less than `tolerance` of itself.
 
     In a `steady` run a prototype keeps its place unless its points have clearly moved.
     """
-    error, spent = np.inf, 0
-    for step in range(steps):
-        if step % _STEPS_PER_PLACING == 0:
+    error, spent, since_placing = np.inf, 0, 0
+    for _ in range(steps):
+        if since_placing == 0:
             candidates = points.candidates(points.place(means, chosen))
         costs = points.costs(Prototypes.at(means), candidates)
         chosen = cheapest(candidates, costs)[0]
         before, error = error, points.weights @ np.minimum.reduceat(costs, candidates.starts[:-1])
         means = follow(points, means, chosen, steady)
         spent += len(costs) * (points.width + 16)
-        if error >= before * (1 - tolerance) or spent > _BUDGET:
+        # A step may stall only because a border has reached the end of the canopies its prototype was in.
+        stalled = error >= before * (1 - tolerance)
+        if (stalled and since_placing == 0) or spent > _BUDGET:
             break
+        since_placing = 0 if stalled else (since_placing + 1) % _STEPS_PER_PLACING
     return points.assign(Prototypes.at(means), chosen)
 
 

@@ -21,6 +21,8 @@ _DOUBT = 4.0
 _LOPSIDED = 4
 # A part is thinned for a judgement once it has this many points, and 16 times those of the other.
 _PLENTY = 2048
+# Parts of this many points that touch at fewer than this many are apart, even if no straight line shows it.
+_LARGE, FIRM_CONTACT = 256, 8
 # Parts of up to each size merge unjudged while there are more of them than this. One point shows no valley.
 _CRUMBS = {1: 0, 2: 1000, 4: 1000, 8: 1000}
 
@@ -33,7 +35,7 @@ class Evidence(NamedTuple):
 
 
 def merge(points: Points, labels: Ints, edges: Ints, evidence: Evidence, standing: Flags) -> Ints:
-    """Judges the pairs of labels in `edges`, the cheapest by Ward's measure first.
+    """Judges the pairs of labels in `edges`, one for each contact, cheapest by Ward's measure first.
 
     A pair with no valley merges, and the border of any other moves to the valley's floor. Two parts with
     `standing` points keep their border, and a faint valley is enough to keep them apart.
@@ -53,7 +55,7 @@ class _Graph:
         self.points, self.labels = points, labels.copy()
         self.weights, self.means = moments(points.smooth_rows, points.weights, labels)
         self.sizes, self.standing = np.bincount(labels), np.bincount(labels, standing) > 0
-        self.edges = _distinct(edges)[0]
+        self.edges, _, self.contacts = _distinct(edges, np.ones(edges.shape[1]))
         self.judged_at = np.zeros(self.edges.shape)  # each end's weight when the pair was last found apart
         self.spans = self._spans(self.edges)
 
@@ -91,8 +93,9 @@ class _Graph:
         strengths, beyond = _valleys_near_and_far(points, sides, masses, self.means[parts], evidence.depth)
         points.spent += 6 * len(masses) * (points.width + 32) + 60 * self.edges.size + 4 * len(points)
 
-        firm = self.standing[pairs].all(axis=0)
-        apart = strengths >= np.where(firm, _FAINT, evidence.strength + _DOUBT / fewest)
+        grazing = (fewest >= _LARGE) & (self.contacts[due] < FIRM_CONTACT) & (points.width > 1)
+        firm = grazing | self.standing[pairs].all(axis=0)
+        apart = grazing | (strengths >= np.where(firm, _FAINT, evidence.strength + _DOUBT / fewest))
         side = sides.rows()
         crossing = (apart & ~firm)[side >> 1] & (beyond != side & 1)
         self._cross(sides.items[crossing], side[crossing], parts)
@@ -140,10 +143,11 @@ class _Graph:
         # Of two edges that become one, the one that was judged on more points counts.
         redo = redo[np.argsort(-self.judged_at[:, redo].sum(axis=0), kind="stable")]
         moved, judged_at = into[self.edges[:, redo]], self.judged_at[:, redo]
-        edges, firsts = _distinct(moved)
+        edges, firsts, contacts = _distinct(moved, self.contacts[redo])
         judged_at = np.where(moved[0] > moved[1], judged_at[::-1], judged_at)[:, firsts]
         self.edges = np.append(self.edges.take(rest, axis=1), edges, axis=1)
         self.judged_at = np.append(self.judged_at.take(rest, axis=1), judged_at, axis=1)
+        self.contacts = np.append(self.contacts[rest], contacts)
         self.spans = np.append(self.spans[rest], self._spans(edges))
 
     def _spans(self, edges: Ints) -> Floats:
@@ -158,12 +162,13 @@ class _Graph:
         return self.spans[chosen] / (1 / one + 1 / other)
 
 
-def _distinct(edges: Ints) -> tuple[Ints, Ints]:
-    """Each pair of different labels once, in order and the lower first, and where it first came."""
+def _distinct(edges: Ints, contacts: Floats) -> tuple[Ints, Ints, Floats]:
+    """Each pair of different labels once, in order and the lower first; where it first came; its contacts."""
     low, high = np.minimum(*edges), np.maximum(*edges)
-    firsts = np.unique(low << 32 | high, return_index=True)[1]
-    firsts = firsts[low[firsts] != high[firsts]]
-    return np.stack([low[firsts], high[firsts]]), firsts
+    _, firsts, pairs = np.unique(low << 32 | high, return_index=True, return_inverse=True)
+    proper = low[firsts] != high[firsts]
+    firsts, totals = firsts[proper], np.bincount(pairs, contacts).astype(np.float64)[proper]
+    return np.stack([low[firsts], high[firsts]]), firsts, totals
 
 
 def _valleys_near_and_far(

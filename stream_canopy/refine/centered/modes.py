@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_canopy.refine.centered.geometry import heaviest, renumber
 from stream_canopy.refine.centered.lloyd import lloyd
-from stream_canopy.refine.centered.merging import Evidence, merge
+from stream_canopy.refine.centered.merging import FIRM_CONTACT, Evidence, merge
 from stream_canopy.refine.centered.points import Earlier, Fit, Points
 from stream_canopy.refine.centered.resize import cut_down
 from stream_canopy.spaces.base import Flags, Ints
@@ -49,6 +49,13 @@ def find_modes(points: Points, earlier: Earlier | None) -> Modes:
 
     labels = merged(_borders(cells, labels), _FIRST_PASS)
     labels = merged(np.append(_borders(cells, labels), _overlaps(points, labels), axis=1), _LAST_PASS)
+    if len(loners := _loners(points, labels, standing)):
+        groups = cut_down(points.rows[loners], points.weights[loners], np.zeros_like(loners), _CELL_SIZES[1])
+        labels[loners] = labels.max() + 1 + groups
+        labels = renumber(labels)
+        # The two halves of a cut are numbered in turn.
+        cut = np.unique(labels[loners])
+        labels = merged(np.tile([cut[:-1], cut[1:]], FIRM_CONTACT), _LAST_PASS)
     # A long tail joins its cluster piece by piece.
     for _ in range(_STRAY_PASSES):
         count, labels = labels.max(), merged(_strays(points, labels), _LAST_PASS)
@@ -84,6 +91,19 @@ def _overlaps(points: Points, labels: Ints) -> Ints:
     near = points.canopies.heads(4)
     edges = np.stack([labels[near.rows()], holders[near.items]])
     return edges[:, (edges[1] >= 0) & (edges[0] != edges[1])]
+
+
+def _loners(points: Points, labels: Ints, standing: Flags) -> Ints:
+    """The points of tiny stray parts, if they are too many to be tails.
+
+    Where a later group is wider than the thresholds foresaw, each of its records has a canopy to itself.
+    """
+    tiny = (np.bincount(labels) < _FEWEST_TO_HOST) & (np.bincount(labels, standing) == 0)
+    enough = max(4 * _CELL_SIZES[1], len(points) // 20)
+    if tiny[labels].sum() >= enough:
+        tiny &= np.bincount(_strays(points, labels)[0], minlength=len(tiny)) > 0
+    loners = np.flatnonzero(tiny[labels])
+    return loners if len(loners) >= enough else loners[:0]
 
 
 def _strays(points: Points, labels: Ints) -> Ints:

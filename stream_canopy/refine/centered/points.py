@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_canopy.canopy.centers import Centers
+from stream_canopy.canopy.thresholds import FEW_DISTINCT
 from stream_canopy.refine.centered.geometry import Moments, Prototypes, cheapest, moments, squared_gaps
 from stream_canopy.refine.clusters import Report, Sample
 from stream_canopy.refine.restriction import Lists, reach
-from stream_canopy.spaces.base import Flags, Floats, Ints, Neighbours
+from stream_canopy.spaces.base import Flags, Floats, Ints, Neighbours, Values
 
 # A record looks for prototypes in only its nearest canopies. Embeddings can lie in hundreds.
 _MOST_CANOPIES = 8
@@ -50,20 +51,47 @@ def nearest_canopies(joined: Neighbours) -> Lists:
     return Lists(joined.starts, joined.slots).heads(_MOST_CANOPIES)
 
 
+def coordinates(centers: Centers, values: Values) -> Floats:
+    """As the one type of array that the kernels are compiled for."""
+    return np.require(centers.space.coordinates(values), np.float64, ["C", "W"])
+
+
+def _thin(rows: Floats) -> tuple[Ints, Ints] | None:
+    """Where most records come several times, the rows to keep and which of them stands for each row.
+
+    A record sent ten times is no more evidence of a mode than one sent once. One that comes far more often
+    than the others keeps copies in proportion.
+    """
+    factors = np.random.default_rng(0).integers(2**63, size=2 * rows.shape[1], dtype=np.uint64)
+    hashes = np.einsum("ij,j->i", rows.view(np.uint32), factors)
+    _, which, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    usual = int(np.median(counts))
+    if usual < 2 or len(counts) < FEW_DISTINCT:
+        return None
+    copies = np.maximum(1, counts // (2 * usual))[which]
+    _, kept, stand_ins = np.unique(
+        which << 32 | np.arange(len(rows)) % copies, return_index=True, return_inverse=True
+    )
+    return kept, stand_ins
+
+
 class Points:
-    def __init__(self, centers: Centers, sample: Sample, joined: Neighbours) -> None:
-        self.centers = centers
-        self.rows = np.require(centers.space.coordinates(sample.values), np.float64, "CW")
-        self.weights = np.require(sample.weights, np.float64, "CW")
-        self.canopies = nearest_canopies(joined)
-        self.homes = joined.slots[joined.starts[:-1]]
-        self.report = Report()
+    """With `thin`, one point may stand for several repeats of a record: `stand_ins` names each record's."""
+
+    def __init__(self, centers: Centers, sample: Sample, joined: Neighbours, thin: bool = False) -> None:
+        self.centers, self.report = centers, Report()
         self.spent = 0  # on merging, which runs in several passes under one budget
+        self.rows, canopies = coordinates(centers, sample.values), Lists(joined.starts, joined.slots)
+        self.stand_ins = np.arange(len(self.rows))
+        if thin and (thinned := _thin(self.rows)):
+            kept, self.stand_ins = thinned
+            self.rows, canopies = self.rows[kept], canopies.take(kept)
+        self.weights = np.bincount(self.stand_ins, sample.weights).astype(np.float64)
+        self.canopies, self.homes = canopies.heads(_MOST_CANOPIES), canopies.items[canopies.starts[:-1]]
         # A canopy speaks through the points it is nearest to, and failing those through any that lie in it.
-        rows, slots = Lists(joined.starts, joined.slots).rows(), joined.slots
-        speaks = (slots == self.homes[rows]) | (np.bincount(self.homes, minlength=len(centers.ids)) == 0)[
-            slots
-        ]
+        rows, slots = canopies.rows(), canopies.items
+        homeless = np.bincount(self.homes, minlength=len(centers.ids)) == 0
+        speaks = (slots == self.homes[rows]) | homeless[slots]
         self._speakers = Lists.of(slots[speaks], rows[speaks], len(centers.ids))
 
     def __len__(self) -> int:
