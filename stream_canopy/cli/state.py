@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ def export_command(settings: Settings, file: str) -> None:
     from stream_canopy.store import archive
     from stream_canopy.store.connection import Store
 
-    if file == "-" and click.get_binary_stream("stdout").isatty():
+    if file == "-" and sys.stdout.isatty():
         raise click.UsageError("name a FILE, or redirect the output")
     with tempfile.TemporaryFile() as spool:
         with progress("Exporting", 1) as advance:

@@ -14,6 +14,7 @@ from stream_canopy.refine.clusters import ClusterEvent, Report, is_live
 from stream_canopy.spaces.base import Ints, Values
 
 _PLACE_BITS = 12  # `refine.sample` is at most 4,096
+_OPAQUE = f"V{STATS.itemsize}"  # NumPy copies these whole, and a structure field by field
 
 
 @runtime_checkable
@@ -85,7 +86,7 @@ class LocalModel:
             self.refine()
 
     def stats(self, canopies: Sequence[str]) -> Stats:
-        return self._stats[self._born(canopies)]
+        return self._stats.take(self._born(canopies))
 
     def sample(self, canopies: Sequence[str], places: Ints) -> tuple[Ints, list[str], Values]:
         self._compact()
@@ -100,8 +101,7 @@ class LocalModel:
         return self._clusters if ids is None else {c: self._clusters[c] for c in ids if c in self._clusters}
 
     def _born(self, canopies: Sequence[str]) -> Ints:
-        owners = (self.model.groups[self.model.group_of[canopy]] for canopy in canopies)
-        return np.array([own.born[own.slot_of[c]] for c, own in zip(canopies, owners, strict=True)], np.int64)
+        return np.fromiter(self.model.born_of(canopies), np.int64, len(canopies))
 
     def _record(self, change: Change, batch: Batch | None = None) -> None:
         for event in change.events:
@@ -114,14 +114,14 @@ class LocalModel:
             blank["first"], blank["last"], blank["at"] = np.inf, -np.inf, -1e18
             self._stats = np.append(self._stats, blank)
         if tally := change.tally:
-            stats = self._stats[tally.born]
+            stats = self._stats.take(tally.born)
             if batch and change.arrivals:
                 self._reserve(stats, tally, change.arrivals, batch)
             stats["count"] += tally.counts
             stats["members"] += tally.members
             stats["first"] = np.minimum(stats["first"], tally.first)
             stats["last"] = np.maximum(stats["last"], tally.last)
-            self._stats[tally.born] = stats
+            self._stats.view(_OPAQUE)[tally.born] = stats.view(_OPAQUE)
 
     def _reserve(self, stats: Stats, tally: Tally, arrivals: Arrivals, batch: Batch) -> None:
         """Updates the weights and reservoirs, as the commit script does in Redis."""
@@ -132,7 +132,9 @@ class LocalModel:
         nth, held = weights[canopy] + rank, stats["held"][canopy]
         free = np.minimum(np.ceil(nth), held + rank) - 1
         place = np.where((held <= free) & (free < size), free, luck * nth).astype(np.int64)
-        np.maximum.at(stats["held"], canopy, place + 1.0)
+        used = stats["held"].copy()
+        np.maximum.at(used, canopy, place + 1.0)
+        stats["held"] = used
         stats["weight"] = weights + sampling.gains(tally, arrivals, now - batch.times, half_life)
         stats["at"] = np.maximum(stats["at"], now)
         ids = np.asarray(batch.ids, None if isinstance(batch.ids, np.ndarray) else object)[rows]

@@ -1,7 +1,7 @@
 """The canopies of every group, and what labels records with clusters. This is all of append mode."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,7 @@ class Model:
         self.group_of: dict[str, str] = {}  # by canopy id
         self.names: dict[int, str] = {}  # canopy ids by `born` number
         self.next_born = 0
+        self.assigns = True  # False spares `learn` all naming, for a keeper that goes by `born` numbers
         self._refined: dict[str, object] = {}  # a digest of each group at its last refinement
 
     def __len__(self) -> int:
@@ -63,15 +64,17 @@ class Model:
         if not len(batch):
             return Change()
         joined, founders, founded, distance, clusters = self.place(batch.values, batch.groups)
-        sums, positions, arrivals = tally(joined.starts, joined.slots, batch.times, self.names)
-        spawned = np.zeros(len(batch), bool)
-        spawned[founders] = True
-        canopies = np.array(sums.canopies, object)[positions].tolist()
-        rows = np.arange(len(batch))
-        assignments = Assignments(
-            rows, batch.ids, joined.starts, canopies, spawned, distance, clusters, batch.groups
-        )
-        return Change(assignments, founded, tally=sums, records=len(batch), arrivals=arrivals)
+        sums, positions, arrivals = tally(joined.starts, joined.slots, batch.times)
+        change = Change(None, founded, tally=sums, records=len(batch), arrivals=arrivals)
+        if self.assigns:
+            sums.canopies.extend(map(self.names.__getitem__, sums.born.tolist()))
+            canopies = np.fromiter(sums.canopies, object, len(sums.born))[positions].tolist()
+            rows, spawned = np.arange(len(batch)), np.zeros(len(batch), bool)
+            spawned[founders] = True
+            change.assignments = Assignments(
+                rows, batch.ids, joined.starts, canopies, spawned, distance, clusters, batch.groups
+            )
+        return change
 
     def place(self, values: Values, groups: Sequence[str] | None) -> Placed:
         """Runs the rule on one or more records, each within its group."""
@@ -101,11 +104,16 @@ class Model:
         back = grouping.order(list(parts.values()))
         joined = [self._by_born(group, answer.joined) for group, answer in answers.items()]
         distance = np.concatenate([answer.distance for answer in answers.values()])[back]
-        clusters = np.empty(len(values), object)
-        for group in parts.keys() & self.labellers.keys():
+        clusters: list[str | None] = [None] * len(values)
+        for group in parts.keys() & self.labellers.keys() if self.assigns else ():
             labeller, rows = self.labellers[group], parts[group]
-            clusters[rows] = labeller.label(self.groups[group], values[rows], answers[group].joined)
-        return Placed(grouping.join(joined, back), founders, founded, distance, clusters.tolist())
+            labels = labeller.label(self.groups[group], values[rows], answers[group].joined)
+            if isinstance(rows, slice):
+                clusters = labels
+            else:
+                for row, label in zip(rows.tolist(), labels, strict=True):
+                    clusters[row] = label
+        return Placed(grouping.join(joined, back), founders, founded, distance, clusters)
 
     def match(self, values: Values, groups: Sequence[str] | None = None) -> list[Match]:
         """Where records would go. Nothing is learnt."""
@@ -154,10 +162,15 @@ class Model:
     def refine(self, ledger: Ledger, now: float) -> Iterator[Plan]:
         """Works out new clusters for the groups that changed. They take effect through `apply`."""
         plan, before = Plan(), by_group(ledger.clusters())
+        every = [canopy for centers in self.groups.values() for canopy in centers.slot_of]
+        weights = sampling.weights_at(ledger.stats(every), now, self.settings.refine.half_life)
+        totals: dict[str, float] = defaultdict(float)
+        for canopy, weight in zip(every, weights.tolist(), strict=True):
+            totals[self.group_of[canopy]] += weight
         for group in sorted(self.groups.keys() | before.keys()):
-            canopies = list(self._centers(group).slot_of)
-            weights = sampling.weights_at(ledger.stats(canopies), now, self.settings.refine.half_life)
-            if self._refined.get(group) != (seen := (len(canopies), canopies[-1:], float(weights.sum()))):
+            canopies = self._centers(group).slot_of
+            seen = len(canopies), next(reversed(canopies), None), totals[group]
+            if self._refined.get(group) != seen:
                 centers, sample = self.read_sample(group, ledger, now)
                 clusters, labeller = before.get(group, {}), self.labellers.get(group)
                 refined = refine_sample(centers, sample, clusters, labeller, self.settings, self.new_ids)
@@ -204,6 +217,11 @@ class Model:
                 self._register(canopies, groups, born)
         for group, labeller in patch.labellers.items():
             self._set_labeller(group, unpack_labeller(labeller) if labeller else None)
+
+    def born_of(self, canopies: Iterable[str]) -> Iterator[int]:
+        for canopy in canopies:
+            centers = self.groups[self.group_of[canopy]]
+            yield int(centers.born[centers.slot_of[canopy]])
 
     def remove(self, canopies: Sequence[str]) -> None:
         leaving = defaultdict(list)

@@ -9,6 +9,7 @@ from stream_canopy.engine.change import Arrivals, Ledger, Stats, Tally
 from stream_canopy.engine.shape import Shape
 from stream_canopy.refine.clusters import Sample
 from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.compiled import kernel
 
 _MOST_RECORDS = 400_000
 _MOST_NUMBERS = 32_000_000
@@ -40,10 +41,8 @@ def offers(tally: Tally, arrivals: Arrivals, weights: Floats, size: int, salt: f
 
     Weights that fade can repeat, so they need a `salt` that does not.
     """
-    nth = weights[arrivals.canopy] + arrivals.rank
-    luck = _uniform(tally.born[arrivals.canopy], nth + salt)
-    rows = np.flatnonzero(luck * nth < size)
-    return Offers(rows, arrivals.canopy[rows], arrivals.rank[rows], luck[rows])
+    rows, luck = _lucky(tally.born, arrivals.canopy, arrivals.rank, weights, size, float(salt))
+    return Offers(rows, arrivals.canopy[rows], arrivals.rank[rows], luck)
 
 
 def fading(age: Floats, half_life: float | None) -> Floats:
@@ -79,10 +78,19 @@ def read_sample(shape: Shape, ledger: Ledger, canopies: Sequence[str], now: floa
     return Sample(ids, values, weights[owners] / np.bincount(owners, minlength=1)[owners])
 
 
-def _uniform(born: Ints, nth: Floats) -> Floats:
-    """A hash in [0, 1) and not a generator, so that the sample is the same at any batch size."""
-    bits = nth.view(np.uint64) + born.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 0xBF58476D1CE4E5B9)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    return (bits >> np.uint64(11)) * 2.0**-53
+@kernel
+def _lucky(
+    born: Ints, canopy: Ints, rank: Ints, weights: Floats, size: int, salt: float
+) -> tuple[Ints, Floats]:
+    """The luck is a hash and not drawn from a generator, so that the sample is the same at any batch size."""
+    rows, luck, found = np.empty(len(rank), np.int64), np.empty(len(rank)), 0
+    for row in range(len(rank)):
+        nth = weights[canopy[row]] + rank[row]
+        bits = np.float64(nth + salt).view(np.uint64)
+        bits += np.uint64(born[canopy[row]]) * np.uint64(0x9E3779B97F4A7C15)
+        bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        bits = (bits ^ bits >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
+        rows[found], luck[found] = row, np.int64(bits >> np.uint64(11)) * 2.0**-53
+        found += luck[found] * nth < size
+    return rows[:found], luck[:found]

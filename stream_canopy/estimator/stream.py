@@ -39,6 +39,7 @@ class _Learner(LocalModel):
         tight = copy(shape)
         tight.t1 = shape.t2
         super().__init__(tight)
+        self.model.assigns = False
         self.t1, self._taken, self._learnt = shape.t1, 0, 0
         self._waiting: list[Values] = []
 

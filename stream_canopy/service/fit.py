@@ -41,7 +41,9 @@ class FitWatch:
             records = int(client.hget(keys.meta, "records") or 0)
             largest = sum(int(count) for _, count in client.zrange(keys.counts, -1, -1, withscores=True))
             founding, overlap = self._founded / self._records, self._joins / self._records
-            problem = thresholds.misfit(records, len(model), largest, founding, overlap)
+            # Many small groups are young for a long time, and found canopies at any threshold.
+            grown = records >= thresholds.FEWEST_RECORDS * len(model.groups)
+            problem = thresholds.misfit(records, len(model), largest, founding, overlap) if grown else None
             if problem != self._problem:
                 advice = problem and self._advise(model, problem)
                 client.hset(keys.head, "misfit", advice or "")

@@ -108,6 +108,7 @@ class Worker:
             self._backoff = min(_LONGEST_BACKOFF, 2 * self._backoff + 0.05)
 
     def _take(self) -> None:
+        self._release()
         self._taken, self._intake.runs, self._warm_up = False, [], WarmUp(self._settings)
         self._store.check_server()
         self._partitions.take()
@@ -128,6 +129,7 @@ class Worker:
             self._full = None
         except limits.Full as full:
             # Kafka keeps the records. Taking them again keeps the worker in its group.
+            self._release()
             self._full, self._taken = full, False
             self._sleep(0.2)
         return self._full is None
@@ -292,10 +294,14 @@ class Worker:
         elif progress.published or self._full:
             self.stopping = True
 
-    def _finish(self) -> None:
-        """Leaves nothing for the next owner to publish, where the servers allow."""
-        with suppress(Refused, Stale, Unavailable):
-            if self._taken:
+    def _release(self) -> None:
+        """Drops the published outboxes, which would be published again if the group's offsets were lost."""
+        if self._taken and self._partitions.holds_outboxes:
+            with suppress(Refused, Stale, Unavailable):
                 self._partitions.commit(Commit(), {}, {})
-            if self._mirror.model is not None:
+
+    def _finish(self) -> None:
+        self._release()
+        if self._mirror.model is not None:
+            with suppress(Unavailable):
                 self._fit.check(self._mirror.model)
