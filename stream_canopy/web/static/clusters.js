@@ -15,21 +15,33 @@ export const dot = (cluster) => coloured(element("span.dot"), colourOf(cluster))
 export function showLeaders(leaders, order, chosen, choose) {
   const row = (own) => {
     const note = [own.cluster.slice(0, 8), own.group, own.first_seen && `first seen ${ago(own.first_seen)}`];
-    if (order === "growing") note.push(`+${compact(own.arrivals?.recent ?? 0)} in ${duration(own.arrivals?.recent_seconds ?? 0)}`);
+    if (order === "growing")
+      note.push(`+${compact(own.arrivals?.recent ?? 0)} in ${duration(own.arrivals?.recent_seconds ?? 0)}`);
     return element(
       "button.leader",
-      { value: own.cluster, title: own.caption, ariaPressed: own.cluster === chosen, onclick: () => choose(own.cluster) },
+      {
+        value: own.cluster,
+        title: own.caption,
+        ariaPressed: own.cluster === chosen,
+        onclick: () => choose(own.cluster),
+      },
       dot(own.cluster),
       element(
         "span",
         element("span.clip.mono", own.caption),
-        element("small.clip", own.arrivals?.spiking && element("b.bad", "spiking · "), note.filter(Boolean).join(" · ")),
+        element(
+          "small.clip",
+          own.arrivals?.spiking && element("b.bad", "spiking · "),
+          note.filter(Boolean).join(" · "),
+        ),
       ),
       coloured(sparkline(trend(own.arrivals)), colourOf(own.cluster)),
       element("span.number", compact(own.size)),
     );
   };
-  update(byId("leaders"), [leaders, order, chosen], () => (leaders.length ? leaders.map(row) : element("p.empty", NOTHING[order])));
+  update(byId("leaders"), [leaders, order, chosen], () =>
+    leaders.length ? leaders.map(row) : element("p.empty", NOTHING[order]),
+  );
 }
 
 export function showNoCluster(why) {
@@ -50,7 +62,11 @@ export function showCluster(event, history, members, askForMembers) {
     ),
   ]);
   const [examples, arrivals, events] = card.querySelector(".thirds").children;
-  const facts = [event.group, counted(event.size, "record"), counted(event.canopies.length, "canopy", "canopies")];
+  const facts = [
+    event.group,
+    counted(event.size, "record"),
+    counted(event.canopies.length, "canopy", "canopies"),
+  ];
   update(card.children[0], [facts, history.arrivals?.spiking], () => [
     element("h2", "Cluster"),
     dot(event.cluster),
@@ -60,7 +76,9 @@ export function showCluster(event, history, members, askForMembers) {
   ]);
   update(card.children[1], brief(event.template ?? event.center), (text) => text);
 
-  const extent = members && `${members.next ? "first " : ""}${members.items.length}${members.sample ? " of a sample" : ""}`;
+  const extent =
+    members &&
+    `${members.next ? "first " : ""}${members.items.length}${members.sample ? " of a sample" : ""}`;
   update(examples.firstChild, [extent], () => [
     members ? "Members" : "Examples",
     members ? element("span", extent) : element("button.link", { onclick: askForMembers }, "more"),
@@ -77,8 +95,13 @@ export function showCluster(event, history, members, askForMembers) {
 function membersTable(members) {
   const hasFields = members.every(({ value }) => value?.constructor === Object);
   const fields = hasFields ? [...new Set(members.flatMap(({ value }) => Object.keys(value)))] : [];
-  const cells = (value) => (hasFields ? fields.map((field) => value[field]) : [value]).map((cell) => brief(cell ?? ""));
-  const row = (tag, texts) => element("tr", texts.map((text) => element(tag, text)));
+  const cells = (value) =>
+    (hasFields ? fields.map((field) => value[field]) : [value]).map((cell) => brief(cell ?? ""));
+  const row = (tag, texts) =>
+    element(
+      "tr",
+      texts.map((text) => element(tag, text)),
+    );
   return element(
     "table",
     fields.length > 0 && row("th", ["id", ...fields]),
@@ -88,15 +111,29 @@ function membersTable(members) {
 
 function arrivalsChart(arrivals, cluster) {
   const counts = trend(arrivals);
-  return counts.length > 0 && [
-    element("h3", "Arrivals", element("span", `up to ${whole(Math.max(...counts))} in ${duration(arrivals.seconds)}`)),
-    coloured(sparkline(counts), colourOf(cluster)),
-    element("small.ends", element("span", `${duration(counts.length * arrivals.seconds)} ago`), element("span", "now")),
-  ];
+  return (
+    counts.length > 0 && [
+      element(
+        "h3",
+        "Arrivals",
+        element("span", `up to ${whole(Math.max(...counts))} in ${duration(arrivals.seconds)}`),
+      ),
+      coloured(sparkline(counts), colourOf(cluster)),
+      element(
+        "small.ends",
+        element("span", `${duration(counts.length * arrivals.seconds)} ago`),
+        element("span", "now"),
+      ),
+    ]
+  );
 }
 
 function eventRow(event) {
-  const ids = (own) => [own].flat().map((id) => id.slice(0, 8)).join(", ");
+  const ids = (own) =>
+    [own]
+      .flat()
+      .map((id) => id.slice(0, 8))
+      .join(", ");
   const text = [
     event.event !== "updated" && element("b", `${event.event} `),
     counted(event.size, "record"),

@@ -13,16 +13,19 @@ export async function ask(path, query = {}, body = undefined) {
 
 /** Runs `work` again and again, resting longer when it is slow. Gives a function that runs it now. */
 export function poll(work, restMs) {
-  let timer, turn = 0;
+  let timer,
+    turn = 0;
   async function run() {
     clearTimeout(timer);
-    const own = ++turn, started = performance.now();
+    const own = ++turn,
+      started = performance.now();
     try {
       if (!document.hidden) await work(() => own === turn);
     } catch (error) {
       console.warn(error); // the status poll tells the viewer of an outage
     }
-    if (own === turn) timer = setTimeout(run, Math.max(restMs, Math.min(15000, 3 * (performance.now() - started))));
+    if (own === turn)
+      timer = setTimeout(run, Math.max(restMs, Math.min(15000, 3 * (performance.now() - started))));
   }
   run();
   return run;
@@ -36,7 +39,11 @@ export const counted = (number, one, many = `${one}s`) => `${whole(number)} ${nu
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString("en-GB");
 
 export function duration(seconds) {
-  const units = [[86400, "d"], [3600, "h"], [60, "min"]];
+  const units = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ];
   const [size, unit] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
   return `${Math.round(seconds / size)} ${unit}`;
 }
@@ -45,10 +52,15 @@ export const ago = (seconds) => `${duration(Math.max(0, Date.now() / 1000 - seco
 
 export function brief(value, most = 600) {
   const spell = (own) => {
-    if (typeof own === "number") return Number.isInteger(own) ? String(own) : String(Number(own.toPrecision(6)));
-    if (Array.isArray(own)) return `[${own.slice(0, 12).map(spell).join(", ")}${own.length > 12 ? ", …" : ""}]`;
+    if (typeof own === "number")
+      return Number.isInteger(own) ? String(own) : String(Number(own.toPrecision(6)));
+    if (Array.isArray(own))
+      return `[${own.slice(0, 12).map(spell).join(", ")}${own.length > 12 ? ", …" : ""}]`;
     if (own === null || typeof own !== "object") return String(own);
-    return Object.entries(own).filter(([, cell]) => cell !== null).map(([key, cell]) => `${key}: ${spell(cell)}`).join(", ");
+    return Object.entries(own)
+      .filter(([, cell]) => cell !== null)
+      .map(([key, cell]) => `${key}: ${spell(cell)}`)
+      .join(", ");
   };
   const text = spell(value);
   return text.length > most ? `${text.slice(0, most)}…` : text;
@@ -59,7 +71,13 @@ const BUCKETS_BETWEEN_REFINEMENTS = 4; // at most
 /** Arrivals since the first one, less the buckets that the next refinement may add to. */
 export function trend(arrivals) {
   const all = arrivals?.counts ?? [];
-  const counts = all.slice(0, Math.max(all.findLastIndex((count) => count > 0), all.length - 1 - BUCKETS_BETWEEN_REFINEMENTS));
+  const counts = all.slice(
+    0,
+    Math.max(
+      all.findLastIndex((count) => count > 0),
+      all.length - 1 - BUCKETS_BETWEEN_REFINEMENTS,
+    ),
+  );
   const first = counts.findIndex((count) => count > 0);
   return first < 0 ? [] : counts.slice(Math.max(0, Math.min(first, counts.length - 8)));
 }

@@ -47,10 +47,15 @@ const refreshMap = poll(async (isLatest) => {
 
 const refreshCluster = poll(async (isLatest) => {
   const cluster = choice.cluster ?? firstLeader;
-  if (!cluster) return showNoCluster("Choose a cluster on the map or in the list to see its examples and history.");
+  if (!cluster)
+    return showNoCluster("Choose a cluster on the map or in the list to see its examples and history.");
   try {
-    const event = await ask(`api/clusters/${cluster}`), path = `api/clusters/${event.cluster}`;
-    const [history, members] = await Promise.all([ask(`${path}/history`), choice.members ? ask(`${path}/members`) : null]);
+    const event = await ask(`api/clusters/${cluster}`),
+      path = `api/clusters/${event.cluster}`;
+    const [history, members] = await Promise.all([
+      ask(`${path}/history`),
+      choice.members ? ask(`${path}/members`) : null,
+    ]);
     if (!isLatest()) return;
     if (choice.cluster && choice.cluster !== event.cluster) choose(event.cluster); // it was merged
     showCluster(event, history, members, () => {
@@ -67,7 +72,9 @@ const refreshLeaders = poll(async (isLatest) => {
   const leaders = await ask("dashboard/leaders", { group: choice.group, order: choice.order });
   if (!isLatest()) return;
   press("orders", choice.order);
-  showLeaders(leaders, choice.order, choice.cluster, (cluster) => choose(cluster === choice.cluster ? null : cluster));
+  showLeaders(leaders, choice.order, choice.cluster, (cluster) =>
+    choose(cluster === choice.cluster ? null : cluster),
+  );
   if (!leaders.slice(0, 2).some((own) => own.cluster === firstLeader)) {
     firstLeader = leaders[0]?.cluster ?? null;
     refreshCluster();
@@ -88,7 +95,12 @@ function press(id, chosen) {
 function hint({ dimensions, fields }) {
   if (dimensions) return dimensions === 2 ? "0.5, -1.2" : counted(dimensions, "number");
   if (!fields) return "";
-  return fields.length > 1 ? `{${fields.slice(0, 3).map((field) => `"${field}": "…"`).join(", ")}}` : `a new ${fields[0]}`;
+  return fields.length > 1
+    ? `{${fields
+        .slice(0, 3)
+        .map((field) => `"${field}": "…"`)
+        .join(", ")}}`
+    : `a new ${fields[0]}`;
 }
 
 byId("orders").onclick = ({ target }) => {
@@ -115,7 +127,11 @@ byId("match").onsubmit = async (event) => {
   // An object goes as typed, since parsing it here would round long integers.
   const record = isObject(typed) ? typed : JSON.stringify(typed);
   try {
-    const found = await ask("api/match", {}, `{"record": ${record}, "group": ${JSON.stringify(choice.group || null)}}`);
+    const found = await ask(
+      "api/match",
+      {},
+      `{"record": ${record}, "group": ${JSON.stringify(choice.group || null)}}`,
+    );
     fill(byId("answer"), describeMatch(found));
     choose(found.cluster, found.canopies);
   } catch (error) {
@@ -132,9 +148,13 @@ function isObject(text) {
 }
 
 function describeMatch({ canopies, distances, cluster }) {
-  if (!canopies.length) return [element("b", "No canopy"), element("span.muted", " · it would found a new one")];
+  if (!canopies.length)
+    return [element("b", "No canopy"), element("span.muted", " · it would found a new one")];
   return [
     cluster ? [dot(cluster), " Cluster ", element("code", cluster)] : element("b", "No cluster yet"),
-    element("p.muted", `in ${counted(canopies.length, "canopy", "canopies")}, the nearest at ${digits(distances[0])}`),
+    element(
+      "p.muted",
+      `in ${counted(canopies.length, "canopy", "canopies")}, the nearest at ${digits(distances[0])}`,
+    ),
   ];
 }

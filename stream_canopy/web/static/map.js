@@ -103,21 +103,26 @@ export class CanopyMap {
 
   #redraw() {
     this.#frame ||= requestAnimationFrame(() => {
-      const canvas = this.#canvas, view = this.#view, context = canvas.getContext("2d");
+      const canvas = this.#canvas,
+        view = this.#view,
+        context = canvas.getContext("2d");
       this.#frame = 0;
       [view.width, view.height] = [canvas.clientWidth, canvas.clientHeight];
       [canvas.width, canvas.height] = [view.width * devicePixelRatio, view.height * devicePixelRatio];
       context.scale(devicePixelRatio, devicePixelRatio);
       if (!this.#scene) return;
       if (this.#following) view.fit(this.#scene.bounds);
-      const style = getComputedStyle(canvas), names = ["text", "muted", "grid", "card", "mono"];
+      const style = getComputedStyle(canvas),
+        names = ["text", "muted", "grid", "card", "mono"];
       const theme = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`)]));
       this.#scene.draw(context, view, theme, this.#chosen, this.#matched);
     });
   }
 
   #point(left, top) {
-    const scene = this.#scene, tooltip = this.#tooltip, view = this.#view;
+    const scene = this.#scene,
+      tooltip = this.#tooltip,
+      view = this.#view;
     const at = scene?.nearest(view, left, top) ?? -1;
     if (at < 0) return this.#unpoint();
     const [flipAcross, flipDown] = [left > view.width / 2, top > view.height / 2];
@@ -126,7 +131,8 @@ export class CanopyMap {
       top: `${top + (flipDown ? -12 : 12)}px`,
       translate: `${flipAcross ? -100 : 0}% ${flipDown ? -100 : 0}%`,
     });
-    const canopy = scene.canopies[at], cluster = scene.clusters[scene.cluster[at]];
+    const canopy = scene.canopies[at],
+      cluster = scene.clusters[scene.cluster[at]];
     if (canopy === this.#pointed) return;
     this.#pointed = canopy;
     const center = element("p.mono");
@@ -153,5 +159,7 @@ function legend({ canopies, total, rings, hulls, axes }) {
     canopies.length < total * 0.99 && `the largest ${whole(canopies.length)}`,
     hulls ? "larger for more records" : rings ? "inner ring t2, outer t1" : !axes && "on two principal axes",
     "coloured by cluster, grey until refined",
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }

@@ -23,7 +23,9 @@ export class Pixels {
   }
 
   square(x, y, radius, shade, faint) {
-    const side = Math.round(2 * radius), left = Math.round(x - side / 2), top = Math.round(y - side / 2);
+    const side = Math.round(2 * radius),
+      left = Math.round(x - side / 2),
+      top = Math.round(y - side / 2);
     if (left < 0 || top < 0 || left + side > this.width || top + side > this.height) return;
     const colour = this.palette[faint ? shade + SHADES + 1 : shade];
     for (let row = top; row < top + side; row++) {

@@ -20,12 +20,15 @@ export class Scene {
     this.sizes = new Uint32Array(data.clusters.length); // in canopies
     this.xs.forEach((x, at) => {
       this.sizes[this.cluster[at]]++;
-      const y = this.ys[at], reach = this.radius?.[at] ?? this.rings?.t1 ?? 0, box = this.bounds;
+      const y = this.ys[at],
+        reach = this.radius?.[at] ?? this.rings?.t1 ?? 0,
+        box = this.bounds;
       box[0] = Math.min(box[0], x - reach);
       box[1] = Math.min(box[1], y - reach);
       box[2] = Math.max(box[2], x + reach);
       box[3] = Math.max(box[3], y + reach);
-      const sum = sums.get(this.cluster[at]), weight = this.count[at];
+      const sum = sums.get(this.cluster[at]),
+        weight = this.count[at];
       if (sum) [x, y, 1].forEach((term, axis) => (sum[axis] += term * weight));
     });
     const records = this.count.reduce((sum, count) => sum + count);
@@ -35,7 +38,8 @@ export class Scene {
 
   /** `view` has the size of the canvas, its `scale`, and `left` and `top` to turn places into pixels. */
   draw(context, view, theme, chosen, matched) {
-    const visible = this.within(view), picked = this.clusters.indexOf(chosen ?? undefined);
+    const visible = this.within(view),
+      picked = this.clusters.indexOf(chosen ?? undefined);
     const isFaint = (at) => picked >= 0 && this.cluster[at] !== picked;
     const room = 0.22 * Math.sqrt((view.width * view.height) / (visible.length || 1));
     this.largestDot = Math.max(1.6, Math.min(6, room, 0.4 * (this.rings?.t2 ?? Infinity) * view.scale));
@@ -45,7 +49,8 @@ export class Scene {
     const byShade = Array.from({ length: SHADES + 1 }, () => []);
     const pixels = visible.length > MOST_DISCS ? new Pixels(view) : null;
     for (const at of visible) {
-      const radius = this.dot(at, view), shade = this.shades[this.cluster[at]];
+      const radius = this.dot(at, view),
+        shade = this.shades[this.cluster[at]];
       if (!pixels || radius > 2.5) byShade[shade].push(at);
       else pixels.square(view.left(this.xs[at]), view.top(this.ys[at]), radius, shade, isFaint(at));
     }
@@ -55,7 +60,8 @@ export class Scene {
     byShade.forEach((own, shade) => {
       context.fillStyle = context.strokeStyle = paint(shade);
       for (const at of own) {
-        const radius = this.dot(at, view), emphasis = isFaint(at) ? 0.3 : 1;
+        const radius = this.dot(at, view),
+          emphasis = isFaint(at) ? 0.3 : 1;
         if (ringed) this.drawRings(context, view, at, emphasis);
         context.globalAlpha = Math.max(0.4, 0.9 - radius / 70) * emphasis; // pale enough to write on
         circle(context, view.left(this.xs[at]), view.top(this.ys[at]), radius).fill();
@@ -73,9 +79,11 @@ export class Scene {
 
   /** The canopies in view, smallest first so that the largest are drawn on top. */
   within(view) {
-    const reach = (this.rings?.t1 ?? 0) * view.scale + 8, visible = [];
+    const reach = (this.rings?.t1 ?? 0) * view.scale + 8,
+      visible = [];
     for (let at = this.xs.length - 1; at >= 0; at--) {
-      const x = view.left(this.xs[at]), y = view.top(this.ys[at]);
+      const x = view.left(this.xs[at]),
+        y = view.top(this.ys[at]);
       const margin = this.radius ? this.radius[at] * view.scale : reach;
       if (x > -margin && y > -margin && x < view.width + margin && y < view.height + margin) visible.push(at);
     }
@@ -89,9 +97,11 @@ export class Scene {
 
   /** The canopy under a pixel, or -1. */
   nearest(view, left, top) {
-    let best = -1, gap = 10;
+    let best = -1,
+      gap = 10;
     for (let at = 0; at < this.xs.length; at++) {
-      const across = view.left(this.xs[at]) - left, down = view.top(this.ys[at]) - top;
+      const across = view.left(this.xs[at]) - left,
+        down = view.top(this.ys[at]) - top;
       const own = Math.sqrt(across * across + down * down) - this.dot(at, view);
       if (own < gap) [best, gap] = [at, own];
     }
@@ -99,13 +109,23 @@ export class Scene {
   }
 
   drawRings(context, view, at, emphasis) {
-    const x = view.left(this.xs[at]), y = view.top(this.ys[at]), { t1, t2, metric } = this.rings;
+    const x = view.left(this.xs[at]),
+      y = view.top(this.ys[at]),
+      { t1, t2, metric } = this.rings;
     // A degree of longitude shrinks towards the poles, and the map has one scale for all latitudes.
-    const stretch = metric === "haversine" ? this.units[0] / this.units[1] / Math.cos((this.y[at] * TAU) / 360) : 1;
+    const stretch =
+      metric === "haversine" ? this.units[0] / this.units[1] / Math.cos((this.y[at] * TAU) / 360) : 1;
     const outline = (radius) => {
       context.beginPath();
       if (metric !== "manhattan") context.ellipse(x, y, radius * stretch, radius, 0, 0, TAU);
-      else for (const [across, down] of [[1, 0], [0, 1], [-1, 0], [0, -1]]) context.lineTo(x + across * radius, y + down * radius);
+      else
+        for (const [across, down] of [
+          [1, 0],
+          [0, 1],
+          [-1, 0],
+          [0, -1],
+        ])
+          context.lineTo(x + across * radius, y + down * radius);
       context.closePath();
     };
     // Canopies of a few strays would otherwise look as solid as those that hold thousands.
@@ -123,8 +143,11 @@ export class Scene {
   drawHulls(context, view, picked) {
     const { x, y, radius } = this.hulls;
     radius.forEach((own, cluster) => {
-      const left = view.left(x[cluster]), top = view.top(y[cluster]), size = own * view.scale;
-      if (size < 5 || left < -size || top < -size || left > view.width + size || top > view.height + size) return;
+      const left = view.left(x[cluster]),
+        top = view.top(y[cluster]),
+        size = own * view.scale;
+      if (size < 5 || left < -size || top < -size || left > view.width + size || top > view.height + size)
+        return;
       context.fillStyle = context.strokeStyle = paint(this.shades[cluster]);
       context.globalAlpha = 0.1;
       circle(context, left, top, size).fill();
@@ -137,17 +160,23 @@ export class Scene {
     context.font = `10.5px ${theme.mono}`;
     context.textAlign = "left";
     this.axes.forEach((name, axis) => {
-      const unit = this.units[axis], span = (axis ? view.height : view.width) / view.scale / unit;
-      const rough = 80 / view.scale / unit, power = 10 ** Math.floor(Math.log10(rough));
+      const unit = this.units[axis],
+        span = (axis ? view.height : view.width) / view.scale / unit;
+      const rough = 80 / view.scale / unit,
+        power = 10 ** Math.floor(Math.log10(rough));
       const step = power * [1, 2, 5, 10].find((times) => times * power >= rough);
       const first = Math.ceil(((axis ? view.y : view.x) / unit - span / 2) / step);
       for (let line = 0; name && line <= span / step; line++) {
-        const value = (first + line) * step, pixel = Math.round(axis ? view.top(value * unit) : view.left(value * unit));
+        const value = (first + line) * step,
+          pixel = Math.round(axis ? view.top(value * unit) : view.left(value * unit));
         context.fillStyle = theme.grid;
         context.fillRect(...(axis ? [0, pixel, view.width, 1] : [pixel, 0, 1, view.height]));
         context.fillStyle = theme.muted;
         if (axis ? pixel < 30 || pixel > view.height - 20 : pixel > view.width - 130) continue;
-        context.fillText(Number(value.toPrecision(12)), ...(axis ? [6, pixel - 4] : [pixel + 4, view.height - 6]));
+        context.fillText(
+          Number(value.toPrecision(12)),
+          ...(axis ? [6, pixel - 4] : [pixel + 4, view.height - 6]),
+        );
       }
     });
     context.fillText(this.axes[1], 6, 14);
@@ -166,10 +195,17 @@ export class Scene {
       const [x, y] = this.hulls ? [this.hulls.x[cluster], this.hulls.y[cluster]] : this.middles.get(cluster);
       const room = this.hulls ? this.hulls.radius[cluster] * view.scale : 100;
       if (room < 30) continue;
-      const lines = wrap(caption, Math.min(44, Math.floor((1.6 * room) / letter)), this.hulls ? (room > 45 ? 3 : 2) : 1);
-      const width = Math.max(...lines.map((line) => context.measureText(line).width)) + 10, height = 14 * lines.length + 5;
-      const left = view.left(x) - width / 2, top = view.top(y) - (this.hulls ? height / 2 : height + 10);
-      if (taken.some(([l, t, w, h]) => left < l + w && l < left + width && top < t + h && t < top + height)) continue;
+      const lines = wrap(
+        caption,
+        Math.min(44, Math.floor((1.6 * room) / letter)),
+        this.hulls ? (room > 45 ? 3 : 2) : 1,
+      );
+      const width = Math.max(...lines.map((line) => context.measureText(line).width)) + 10,
+        height = 14 * lines.length + 5;
+      const left = view.left(x) - width / 2,
+        top = view.top(y) - (this.hulls ? height / 2 : height + 10);
+      if (taken.some(([l, t, w, h]) => left < l + w && l < left + width && top < t + h && t < top + height))
+        continue;
       taken.push([left, top, width, height]);
       context.fillStyle = theme.card;
       context.globalAlpha = this.hulls && this.sizes[cluster] === 1 ? 0 : 0.8;

@@ -16,11 +16,20 @@ export function showStatus(status) {
     status.misfit && ["warn", `The thresholds do not fit: ${status.misfit}`],
     ...(status.refinement?.notes ?? []).map((note) => ["warn", note]),
   ]);
-  const shape = [status.kind, status.dimensions && `${status.dimensions}-d`, status.metric, status.method, status.mode];
+  const shape = [
+    status.kind,
+    status.dimensions && `${status.dimensions}-d`,
+    status.metric,
+    status.method,
+    status.mode,
+  ];
   fill(byId("shape"), shape.filter(Boolean).join(" · "));
   showTiles(status);
   update(byId("reasons"), Object.entries(status.reasons), (reasons) =>
-    rows(reasons.map(([reason, times]) => [element("span.number.bad", whole(times)), element("span", reason)]), "None."),
+    rows(
+      reasons.map(([reason, times]) => [element("span.number.bad", whole(times)), element("span", reason)]),
+      "None.",
+    ),
   );
   update(byId("workers"), status.workers, (workers) => rows(workers.map(workerRow), "None is running."));
 }
@@ -42,21 +51,39 @@ function showTiles(status) {
   const series = (key) => past.map((own) => own[key] ?? 0);
   const tile = (key, value, note, values = series(key)) => {
     const node = byId(key);
-    fill(node.querySelector("strong"), value === null ? "–" : value < 1e8 ? whole(value) : compact(value)).title = whole(value ?? 0);
+    fill(
+      node.querySelector("strong"),
+      value === null ? "–" : value < 1e8 ? whole(value) : compact(value),
+    ).title = whole(value ?? 0);
     fill(node.querySelector("small"), note);
     node.querySelector("svg")?.remove();
     if (values.some((own) => own !== values[0])) node.append(sparkline(values));
   };
-  const passedOver = ["filtered", "skipped"].filter((key) => status[key]).map((key) => `${compact(status[key])} ${key}`);
-  const share = status.rejected / (status.records + status.rejected);
+  const passedOver = ["filtered", "skipped"]
+    .filter((key) => status[key])
+    .map((key) => `${compact(status[key])} ${key}`);
+  // In upsert mode `records` is the live ones, not all that came.
+  const share = status.mode !== "upsert" && status.rejected / (status.records + status.rejected);
   const rejected = series("rejected");
-  tile("records", status.records, passedOver.join(", ") || (status.mode === "upsert" ? "kept by id" : "clustered"));
+  tile(
+    "records",
+    status.records,
+    passedOver.join(", ") || (status.mode === "upsert" ? "kept by id" : "clustered"),
+  );
   tile("canopies", status.canopies, status.t1 && `t1 ${digits(status.t1)} · t2 ${digits(status.t2)}`);
-  tile("clusters", status.clusters, status.refinement ? `refined ${ago(status.refinement.at)}` : "not refined yet");
+  tile(
+    "clusters",
+    status.clusters,
+    status.refinement ? `refined ${ago(status.refinement.at)}` : "not refined yet",
+  );
   tile("rate", status.rate, "messages a second");
   tile("lag", status.lag, status.lag === null ? "no worker is running" : "messages to read");
-  tile("rejected", status.rejected, status.rejected ? `${digits(+(100 * share).toPrecision(2))}% of all` : "",
-    rejected.slice(1).map((total, at) => Math.max(0, total - rejected[at])));
+  tile(
+    "rejected",
+    status.rejected,
+    share > 0 && `${digits(+(100 * share).toPrecision(2))}% of all`,
+    rejected.slice(1).map((total, at) => Math.max(0, total - rejected[at])),
+  );
 }
 
 function workerRow(worker) {
@@ -67,4 +94,5 @@ function workerRow(worker) {
   ];
 }
 
-const rows = (cells, otherwise) => (cells.length ? element("div.rows", cells) : element("p.empty", otherwise));
+const rows = (cells, otherwise) =>
+  cells.length ? element("div.rows", cells) : element("p.empty", otherwise);
