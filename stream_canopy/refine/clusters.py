@@ -1,11 +1,14 @@
 """What a refinement takes and what it gives."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from stream_canopy.canopy.centers import Centers
-from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
+if TYPE_CHECKING:  # queries use `is_live`, and must not wait for numba to load
+    from stream_canopy.canopy.centers import Centers
+    from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
 # A message of the clusters topic: cluster, event, version, size, center, canopies, examples; `merged_from`,
 # `merged_into`, `split_from` or `split_into` where they apply; and what `Space.describe` adds.
@@ -48,7 +51,7 @@ class Report:
     unrestricted: int = 0  # those the same work takes with no canopies
     notes: list[str] = field(default_factory=list)  # such as a number of clusters that could not be met
 
-    def add(self, other: "Report") -> None:
+    def add(self, other: Report) -> None:
         self.distances += other.distances
         self.unrestricted += other.unrestricted
         self.notes = list(dict.fromkeys(self.notes + other.notes))[:_MOST_NOTES]

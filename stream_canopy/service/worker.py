@@ -91,12 +91,14 @@ class Worker:
         """One batch and the chores after it. Every failure leads back to a take."""
         try:
             if not self._taken or self._broker.rebalanced():
-                self._take()
+                self._redo_while_stale(self._take)
             busy = self._consume()
             self._redo_while_stale(self._upkeep.step)
             self._redo_while_stale(lambda: self._chores(busy))
             self._backoff = 0
-        except (Refused, Stale, OutOfRange):
+        except Stale:  # it was told to stop while it waited for its turn
+            pass
+        except (Refused, OutOfRange):
             self._taken = False
         except Unavailable as outage:
             self._taken = False

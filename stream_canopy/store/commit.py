@@ -74,7 +74,9 @@ class Commit:
             # Every 16th message stands for its neighbours, or this would be a cost of its own.
             some = part.values[::16]
             outboxes += (sum(map(len, filter(None, some))) // len(some) + 20) * len(part.values)
-        return 4 * (len(request["canopies"]) + len(self._events)) + 2 * fields + size / 400 + outboxes / 2000
+        return (
+            7 * len(request["canopies"]) + 4 * len(self._events) + 2 * fields + size / 400 + outboxes / 2000
+        )
 
     def settle(self, shape: Shape) -> None:
         self.entry = Entry()
