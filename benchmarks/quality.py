@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_mutual_info_score as agreement
 from benchmarks import vectors
 from benchmarks.common import Options, Table, blobs
 
-# The defaults were developed on these, so the second list is the fairer test.
+# The defaults were developed on these. Of the others, mnist_5k and kddcup99 each led to one later change.
 SETS = (
     *("sipu_s1", "sipu_s3", "sipu_a1", "sipu_a3", "sipu_unbalance"),
     *("pendigits", "letter", "outdoor_stream", "news_minilm"),

@@ -116,8 +116,11 @@ class _Crowds:
         # Tight groups show as a plateau: most records have company, and twice the radius brings little more.
         # Among few records that happens by chance, so it must hold to four times the radius.
         span = _STEPS_PER_DOUBLING * (1 if self.distinct >= _PROBES else 2)
-        wider = np.minimum(np.arange(len(founders)) + span, len(founders) - 1)
-        level = (founders[wider] >= 0.85 * founders) & ((self.within > 1).mean(axis=0) >= 0.5)
+        padded = np.pad(founders, span, constant_values=(1, founders[-1]))
+        narrower, wider = padded[: -2 * span], padded[2 * span :]
+        # A long tail is level too, but with no drop before it.
+        level = (wider >= 0.85 * founders) & (narrower >= 1.35 * founders)
+        level &= (self.within > 1).mean(axis=0) >= 0.5
         return float(self.radii[np.argmax(few | level)])
 
 

@@ -55,6 +55,12 @@ def test_many_tight_groups_get_a_canopy_each():
     )
 
 
+def test_a_long_tail_is_not_taken_for_tight_groups():
+    random = np.random.default_rng(0)
+    values, space = random.lognormal(0, 4, (10_000, 1)) * random.normal(size=(10_000, 6)), space_for(6)
+    assert len(assign(space, space.index(), values, *chosen(values)).founders) < 1000
+
+
 def test_only_records_of_one_group_are_compared():
     values, owners = mixture(4000, grid(40, 1, 0))
     space = space_for(2)

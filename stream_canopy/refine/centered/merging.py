@@ -1,12 +1,13 @@
 """Merges neighbouring parts until a valley lies between each pair that is left."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_canopy.refine.centered.geometry import Prototypes, moments, roots, squared_gaps
 from stream_canopy.refine.centered.points import Points
-from stream_canopy.refine.centered.valleys import valleys
+from stream_canopy.refine.centered.valleys import MOST_WHITENED, valleys
 from stream_canopy.refine.restriction import Lists
 from stream_canopy.spaces.base import Flags, Floats, Ints
 
@@ -90,7 +91,14 @@ class _Graph:
         points, pairs = self.points, self.edges[:, due]
         parts, fewest = pairs.T.ravel(), self.sizes[pairs].min(axis=0)
         sides, masses = self._read(parts, np.repeat(np.maximum(_PLENTY, 16 * fewest), 2))
-        strengths, beyond = _valleys_near_and_far(points, sides, masses, self.means[parts], evidence.depth)
+        look = partial(_valleys_near_and_far, points, sides, masses, evidence.depth)
+        strengths, beyond = look(points.smooth_rows, self.means[parts])
+        if points.width > MOST_WHITENED:
+            # Wide parts have too few points to show their shape, except along the leading axes.
+            axes, rows = points.leading
+            narrow, narrow_beyond = look(rows, self.means[parts] @ axes)
+            beyond = np.where((narrow > strengths)[sides.rows() >> 1], narrow_beyond, beyond)
+            strengths = np.maximum(strengths, narrow)
         points.spent += 6 * len(masses) * (points.width + 32) + 60 * self.edges.size + 4 * len(points)
 
         grazing = (fewest >= _LARGE) & (self.contacts[due] < FIRM_CONTACT) & (points.width > 1)
@@ -172,14 +180,14 @@ def _distinct(edges: Ints, contacts: Floats) -> tuple[Ints, Ints, Floats]:
 
 
 def _valleys_near_and_far(
-    points: Points, sides: Lists, masses: Floats, means: Floats, depth: float
+    points: Points, sides: Lists, masses: Floats, depth: float, rows: Floats, means: Floats
 ) -> tuple[Floats, Flags]:
     """Looks for a valley in each whole pair, and for a lopsided one also in a ball around its smaller part.
 
     The far reaches of a large part would fill the valley between it and any small one, and it would swallow
     one after another.
     """
-    rows, side = points.smooth_rows, sides.rows()
+    side = sides.rows()
     sizes = np.diff(sides.starts).reshape(-1, 2)
     strengths, beyond = valleys(rows, masses, sides, depth)
     points.count(len(side))

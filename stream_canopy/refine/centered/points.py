@@ -18,6 +18,7 @@ _MOST_CANOPIES = 8
 _SEARCH_BUDGET = 2e8
 # A column with fewer distinct values holds categories, not rounded measurements.
 _FEWEST_LEVELS = 5
+_LEADING_AXES = 48
 
 
 class Fit(NamedTuple):
@@ -116,6 +117,17 @@ class Points:
         rows = self.rows.copy()
         rows[:, columns] += steps * np.random.default_rng(0).uniform(-0.5, 0.5, (len(self), len(columns)))
         return rows
+
+    @cached_property
+    def leading(self) -> tuple[Floats, Floats]:
+        """Axes that span about the first principal components, and the rows along them."""
+        some = self.rows[:: len(self) // 4000 + 1]
+        some = some - some.mean(axis=0)
+        some /= np.abs(some).max() or 1
+        axes = np.random.default_rng(0).normal(size=(self.width, _LEADING_AXES))
+        for _ in range(3):
+            axes = np.linalg.qr(some.T @ (some @ axes))[0]
+        return axes, self.smooth_rows @ axes
 
     def moments(self, labels: Ints, count: int = 0) -> Moments:
         return moments(self.rows, self.weights, labels, count)

@@ -13,7 +13,7 @@ from stream_canopy.spaces.base import Flags, Floats, Ints
 from stream_canopy.spaces.compiled import kernel
 
 # Up to this many dimensions the line is Fisher's discriminant, which tells long, slanted parts apart.
-_MOST_WHITENED = 64
+MOST_WHITENED = 64
 _BINS = 96
 # A Gaussian's tail holds next to nothing beyond this many standard deviations.
 _TAIL = 4.0
@@ -42,7 +42,7 @@ def _judge(
         masses, places = weights[start:end], np.empty(end - start)
         if _project(rows, items[start:end], masses, middle - start, places):
             strengths[pair], floor = _deepest(places, masses, middle - start, depth)
-            if rows.shape[1] > _MOST_WHITENED:
+            if rows.shape[1] > MOST_WHITENED:
                 strength, foot = _shoulder(places, masses, middle - start, depth)
                 if strengths[pair] < min(strength, _TAIL):
                     strengths[pair], floor = strength, foot
@@ -78,7 +78,7 @@ def _project(rows: Floats, items: Ints, masses: Floats, split: int, places: Floa
     for column in range(width):
         axis[column] = means[1, column] - means[0, column]
     shrinkage = width * squares + 0.01
-    whitened = width <= _MOST_WHITENED and shrinkage < 2 and _whiten(gaps, axis, shares, shrinkage)
+    whitened = width <= MOST_WHITENED and shrinkage < 2 and _whiten(gaps, axis, shares, shrinkage)
     along, lengths, span = np.zeros(count), np.zeros(count), 0.0
     for column in range(width):
         span += axis[column] * axis[column]
