@@ -7,6 +7,8 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
 
 import re  # noqa: E402
+import subprocess  # noqa: E402
+import sys  # noqa: E402
 from importlib import import_module  # noqa: E402
 from pathlib import Path  # noqa: E402
 
@@ -44,7 +46,13 @@ def write(table: Table) -> None:
 @click.option("--write", "to_page", is_flag=True, help="Put the tables into docs/benchmarks.md.")
 def main(suites: tuple[str, ...], data: Path | None, quick: bool, to_page: bool) -> None:
     """Run the named suites, or all of them."""
-    for suite in suites or SUITES:
+    if len(suites) != 1:
+        # A process for each, so that none inherits another's memory or threads.
+        flags = [*(["--data", str(data)] if data else []), *["--quick"] * quick, *["--write"] * to_page]
+        for suite in suites or SUITES:
+            subprocess.run([sys.executable, "-m", "benchmarks", suite, *flags], check=True)
+        return
+    for suite in suites:
         for table in import_module(f"benchmarks.{suite}").run(Options(data, quick)):
             click.echo(f"\n{table.key}\n{table.markdown()}")
             if to_page:

@@ -1,6 +1,6 @@
 """Faults on real Kafka and Redis, with 3 worker processes, 8 partitions and constant founding of canopies.
 
-`python -m tests.faults.chaos --faults 200 --records 5000000` is the long form.
+`python -m tests.faults.chaos --faults 200 --records 5000000 --hasty` is the long form.
 """
 
 import json
@@ -31,16 +31,25 @@ from tests.service.harness import Rig
 WORKERS, PARTITIONS, T1, T2 = 3, 8, 1.3, 1.0
 PATIENCE = 240
 DURABLE = ("appendonly yes", "appendfsync no", "auto-aof-rewrite-percentage 0")
+# So that a dead worker and its transaction are given up sooner than by default.
+HASTY = {
+    "kafka.options": {
+        "session.timeout.ms": 2500,
+        "heartbeat.interval.ms": 300,
+        "transaction.timeout.ms": 2000,
+    }
+}
+HASTY_BROKER = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 300}
 
 
 class Chaos(ExitStack):
     """Each fault strikes in the middle of `burst` new records, and `check` follows once they are through."""
 
-    def __init__(self, seed, burst, given, broker=None):
+    def __init__(self, seed, burst, given, hasty=False):
         super().__init__()
         self.random, self.noise, self.burst = random.Random(seed), np.random.default_rng(seed), burst
         self.upsert = given.get("input.mode") == "upsert"
-        self._given, self._broker = given, broker
+        self._given, self._broker = (HASTY | given, HASTY_BROKER) if hasty else (given, None)
         self.workers, self.resumed_after = [], []
         self.sent = 0  # messages that must count
         self.live = {}  # upsert mode: each id's vector
@@ -315,12 +324,13 @@ class Chaos(ExitStack):
 @click.option("--faults", default=200)
 @click.option("--records", default=5_000_000)
 @click.option("--seed", default=0)
+@click.option("--hasty", is_flag=True, help="Shorten Kafka's timeouts, to get through more faults.")
 @click.option(
     "--set", "overrides", multiple=True, help="A setting for the workers, such as input.mode=upsert."
 )
-def main(faults, records, seed, overrides):
+def main(faults, records, seed, hasty, overrides):
     started, given = time.monotonic(), dict(override.split("=", 1) for override in overrides)
-    with Chaos(seed, records // faults, given) as chaos:
+    with Chaos(seed, records // faults, given, hasty) as chaos:
         done = 0
         while done < faults or chaos.sent < records:
             for name in chaos.random.sample(list(chaos.faults()), len(chaos.faults())):

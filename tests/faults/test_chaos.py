@@ -7,22 +7,12 @@ from tests.servers.kafka import KafkaServer
 from tests.servers.process import wait_until
 from tests.service.harness import Rig
 
-# So that a dead worker is missed sooner than by default.
-HASTY = {
-    "refine.every": "1s",
-    "kafka.options": {
-        "session.timeout.ms": 2500,
-        "heartbeat.interval.ms": 300,
-        "transaction.timeout.ms": 2000,
-    },
-}
-BROKER = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 300}
 UPSERTS = {"input.mode": "upsert", "kafka.client": "kafka-python"}
 
 
 @pytest.fixture(scope="class")
 def chaos(request):
-    with Chaos(1, 2000, HASTY | request.cls.given, BROKER) as running:
+    with Chaos(1, 2000, {"refine.every": "1s"} | request.cls.given, hasty=True) as running:
         yield running
 
 
