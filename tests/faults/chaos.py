@@ -92,6 +92,7 @@ class Chaos(ExitStack):
 
     def inject(self, name):
         try:
+            self.wait_for_shares()  # a worker that is still starting exits if a server is down
             self.faults()[name]()
             self.staff()
             self.check()
@@ -103,7 +104,6 @@ class Chaos(ExitStack):
     # The faults.
 
     def kill_at(self, step):
-        self.wait_for_shares()
         victim = self.random.choice(self.workers)
         (self.folder / str(victim.pid)).write_text(step)
         self.send()
@@ -115,7 +115,6 @@ class Chaos(ExitStack):
         self.resumed_after.append(time.monotonic() - died)
 
     def stop_across_a_rebalance(self):
-        self.wait_for_shares()
         sleeper = self.random.choice(self.workers)
         with self.under_load():
             sleeper.send_signal(signal.SIGSTOP)
@@ -232,7 +231,6 @@ class Chaos(ExitStack):
             self.hire()
 
     def dismiss(self, leavers):
-        self.wait_for_shares()
         for worker in leavers:
             worker.terminate()
         assert [worker.wait(PATIENCE) for worker in leavers] == [0] * len(leavers)
@@ -329,6 +327,7 @@ class Chaos(ExitStack):
     "--set", "overrides", multiple=True, help="A setting for the workers, such as input.mode=upsert."
 )
 def main(faults, records, seed, hasty, overrides):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     started, given = time.monotonic(), dict(override.split("=", 1) for override in overrides)
     with Chaos(seed, records // faults, given, hasty) as chaos:
         done = 0
