@@ -16,7 +16,18 @@ SETS = (
 )
 OTHER_SETS = ("sipu_birch1", "mnist_5k", "shuttle", "tweets_minilm", "kddcup99_10pct")
 SCORED = 20_000  # rows of a set that count for its score
-COLUMNS = ("set", "true k", "our k", "ours", "MiniBatchKMeans", "Birch", "DBSTREAM", "batch k-means")
+# "best peer" is the best of the three streaming peers before it.
+COLUMNS = (
+    "set",
+    "true k",
+    "our k",
+    "ours",
+    "MiniBatchKMeans",
+    "Birch",
+    "DBSTREAM",
+    "best peer",
+    "batch k-means",
+)
 
 Peer = Callable[[np.ndarray, float], np.ndarray]  # rows and a threshold -> labels
 
@@ -35,12 +46,11 @@ def compare(key: str, options: Options, names: tuple[str, ...], shuffles: int) -
     table, scores = Table(key, COLUMNS), []
     for name, (rows, truth, metric) in found.items():
         counts, score = contest(rows, truth, metric, shuffles)
+        score = np.insert(score, 4, np.nanmax(score[1:4]))
         scores.append(score)
         ours = f"{min(counts)} to {max(counts)}" if len(set(counts)) > 1 else counts[0]
         table.rows.append([name, len(set(truth)), ours, *map(figure, score)])
     table.rows.append(["mean", "", "", *map(figure, np.mean(scores, axis=0))])
-    best = np.nanmax(np.array(scores)[:, 1:4], axis=1).mean()
-    table.rows.append(["mean of the best streaming peer on each set", "", "", "", figure(best), "", "", ""])
     return table
 
 

@@ -55,6 +55,13 @@ def test_the_true_groups_are_found(name, method):
     assert agreement(truth, labels) > 0.95
 
 
+def test_many_faint_groups_do_not_run_together():
+    values, truth = mixture(5000, grid(10, 10, 4.4))
+    labels = labels_of(learnt(values), values)
+    assert len(set(labels)) == pytest.approx(100, abs=10)
+    assert agreement(truth, labels) > 0.85
+
+
 @pytest.mark.parametrize("name", UNGROUPED)
 def test_data_with_no_groups_are_one_cluster(name):
     assert len(learnt(UNGROUPED[name]()).clusters()) == 1

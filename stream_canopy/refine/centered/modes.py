@@ -14,10 +14,13 @@ from stream_canopy.spaces.base import Flags, Ints
 _CELL_SIZES = (4, 32)
 _CELL_STEPS = 3
 # Small parts show a valley only faintly, so the first pass gives them the benefit of the doubt.
-_FIRST_PASS = Evidence(strength=2.5, depth=1.0)
+_FIRST_PASS = Evidence(strength=2.0, depth=1.0)
 _LAST_PASS = Evidence(strength=3.0, depth=1.0)
+_LATE_PASSES = (Evidence(strength=2.5, depth=1.0), _LAST_PASS)
 # It takes more to split a standing cluster than to keep two apart, or clusters would flicker.
 _TO_SPLIT = Evidence(strength=4.0, depth=0.8)
+_MANY_PARTS = 12
+_RUN_TOGETHER = 2.5  # the growth of the largest part
 _FEWEST_TO_HOST = 8
 _STRAY_PASSES = 6
 _STRAY_BUDGET = 2e9
@@ -47,18 +50,28 @@ def find_modes(points: Points, earlier: Earlier | None) -> Modes:
         edges = edges[:, ~(np.bincount(labels, resting) > 0)[edges].all(axis=0)]
         return renumber(merge(points, labels, edges, evidence, standing))
 
-    labels = merged(_borders(cells, labels), _FIRST_PASS)
-    labels = merged(np.append(_borders(cells, labels), _overlaps(points, labels), axis=1), _LAST_PASS)
+    labels, bar = merged(_borders(cells, labels), _FIRST_PASS), _FIRST_PASS
+    # Chance leaves few parts standing, except along a line. So many faint valleys vouch for each other, and a
+    # stricter pass that runs their parts together has only lacked the points to be sure of each.
+    clumpy = points.width > 1 and np.count_nonzero(np.bincount(labels) >= _FEWEST_TO_HOST) >= _MANY_PARTS
+    limit = _RUN_TOGETHER * np.bincount(labels, points.weights).max() if clumpy else np.inf
+    for evidence in _LATE_PASSES:
+        edges = _borders(cells, labels)
+        if evidence is _LAST_PASS:
+            edges = np.append(edges, _overlaps(points, labels), axis=1)
+        if np.bincount(fewer := merged(edges, evidence), points.weights).max() > limit:
+            break
+        labels, bar = fewer, evidence
     if len(loners := _loners(points, labels, standing)):
         groups = cut_down(points.rows[loners], points.weights[loners], np.zeros_like(loners), _CELL_SIZES[1])
         labels[loners] = labels.max() + 1 + groups
         labels = renumber(labels)
         # The two halves of a cut are numbered in turn.
         cut = np.unique(labels[loners])
-        labels = merged(np.tile([cut[:-1], cut[1:]], FIRM_CONTACT), _LAST_PASS)
+        labels = merged(np.tile([cut[:-1], cut[1:]], FIRM_CONTACT), bar)
     # A long tail joins its cluster piece by piece.
     for _ in range(_STRAY_PASSES):
-        count, labels = labels.max(), merged(_strays(points, labels), _LAST_PASS)
+        count, labels = labels.max(), merged(_strays(points, labels), bar)
         if labels.max() == count:
             break
     return Modes(labels, cells.chosen)

@@ -52,7 +52,9 @@ def _merge_cheapest(points: Points, labels: Ints, count: int) -> Ints:
         block = block[: 2 * most]
         partners, block_costs = np.arange(len(block)), np.full(len(block), np.inf)
         points.count(_ward(means[block], weights[block], partners, block_costs))
-        into[block], costs[block] = block[partners], block_costs
+        # A cost that overflowed must still come before that of a part with no partner.
+        costs[block[1:]] = np.fmin(block_costs[1:], np.finfo(np.float64).max)
+        into[block] = block[partners]
     staying = np.argsort(costs, kind="stable")[parts - (count if parts <= most else max(count, parts // 2)) :]
     into[staying] = staying
     return renumber(roots(into))[labels]
