@@ -3,7 +3,7 @@
 import math
 import struct
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
@@ -104,8 +104,14 @@ class Documents:
 
     def paths(self) -> dict[str, int]:
         """Each leaf's path, in the fullest document's order, and how many documents have a value there."""
-        leaves = [list(_leaves(row)) for row in self.rows()]
-        return {**dict.fromkeys(max(leaves, key=len, default=()), 0), **Counter(chain.from_iterable(leaves))}
+        rows = self.rows()
+        leaves: Sequence[Collection[str]] = rows
+        cells = set(map(type, chain.from_iterable(map(dict.values, rows))))
+        # The keys of flat documents with no nulls are their paths already.
+        if not cells <= {str, int, float, list} or set(map(type, chain.from_iterable(rows))) != {str}:
+            leaves = [list(_leaves(row)) for row in rows]
+        fullest: Collection[str] = max(leaves, key=len, default=())
+        return {**dict.fromkeys(fullest, 0), **Counter(chain.from_iterable(leaves))}
 
     def sent(self, path: str) -> list[Any]:
         """The field as its format decoded it, and None where it is missing."""

@@ -22,6 +22,7 @@ from stream_canopy.spaces.tokens.weights import MOST_TOKENS
 
 MESSAGE_FIELDS = ("text", "message", "msg", "log", "line", "body")
 LONGEST_TEMPLATE = 4000
+_FEW_LINES = 64  # for so few, the fixed cost of masking is more than that of remembering each line
 
 # Beside a line's words, which weigh 1 together. It puts lines whose fixed words differ beyond the default
 # threshold however long they are, and leaves within it those that share half their words and all fixed ones.
@@ -95,7 +96,7 @@ class LogSpace(TokenSpace):
     def __init__(self, settings: Settings, state: State) -> None:
         super().__init__(settings, state)
         self._patterns = _Patterns(settings.input)
-        self._cache = RowCache()
+        self._cache, self._by_line = RowCache(), RowCache()
         self._vocabulary = Vocabulary(*(np.frombuffer(state[key], "<i8") for key in ("words", "templates")))
 
     @classmethod
@@ -122,10 +123,19 @@ class LogSpace(TokenSpace):
 
     def read(self, documents: Documents) -> tuple[Values, dict[int, str]]:
         lines, problems = read_strings(documents, self.state["fields"])
-        return objects(without(lines, problems)), problems
+        lines = without(lines, problems)
+        if self.settings.input.group_by and lines:
+            # Each group will ask for its few lines, and masking them all at once is far cheaper.
+            self._by_line.rows(lines, self._mask_and_weigh)
+        return objects(lines), problems
 
     def rows(self, values: Values) -> Rows:
-        rows, copies = self.distinct_rows(values)
+        if len(values) <= _FEW_LINES:
+            return self._by_line.rows(values.tolist(), self._mask_and_weigh)
+        return self._mask_and_weigh(values.tolist())
+
+    def _mask_and_weigh(self, lines: list[str]) -> Rows:
+        rows, copies = self.distinct_rows(objects(lines))
         return rows.take(copies)
 
     def distinct_rows(self, values: Values) -> tuple[Rows, Ints]:
@@ -221,6 +231,8 @@ class _LineIndex(TokenIndex):
         self._space = space
 
     def _search(self, values: Values, radius: float) -> Neighbours:
+        if len(values) <= _FEW_LINES:
+            return super()._search(values, radius)
         rows, copies = self._space.distinct_rows(values)
         near = self._search_rows(rows, radius)
         starts, places = spans(near.starts, copies)

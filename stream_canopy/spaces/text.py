@@ -64,7 +64,9 @@ class TextSpace(TokenSpace):
         Then one text that shares a phrase counts for more than several that each share a word by chance.
         """
         distances = super().expensive(values, left, right)
-        return distances * (2 - distances) if self.settings.refine.threshold == "auto" else distances
+        if self.settings.refine.threshold == "auto":
+            distances *= 2 - distances
+        return distances
 
     def thresholds(self, values: Values) -> tuple[float, float]:
         unrelated, near = self._levels(values)
@@ -79,11 +81,15 @@ class TextSpace(TokenSpace):
     def _levels(self, values: Values) -> tuple[float, float]:
         """The usual similarity of two unrelated texts, and of a text and its nearest neighbours."""
         texts = objects(list(dict.fromkeys(values.tolist())))
-        texts = texts[np.random.default_rng(0).permutation(len(texts))[:_COMPARED]]
+        if len(texts) > _PROBES:
+            texts = texts[np.random.default_rng(0).permutation(len(texts))[:_COMPARED]]
         if len(texts) < 3:
             return 0.0, _NEAREST
         others = np.sort(1 - self.cheap(texts[:_PROBES], texts), axis=1)[:, :-1]
-        near = float(np.clip(np.quantile(others[:, -1], 0.75), 0.1, _NEAREST))
+        # By hand, since np.quantile costs more than all the rest of a small group's levels.
+        nearest, place = np.sort(others[:, -1]), int(0.4 * (others.size - 1))
+        near = float(np.interp(0.75 * (len(nearest) - 1), np.arange(len(nearest)), nearest))
+        near = min(max(near, 0.1), _NEAREST)
         near += (_NEAREST - near) * _FEW / (_FEW + len(texts))
-        unrelated = float(np.quantile(others, 0.4, method="lower"))
+        unrelated = float(np.partition(others.ravel(), place)[place])
         return min(unrelated, 0.7 * near), near

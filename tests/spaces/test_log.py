@@ -12,6 +12,7 @@ from benchmarks.log_lines import log_lines
 from stream_canopy.engine.shape import Shape
 from stream_canopy.errors import SettingsError
 from stream_canopy.spaces.log import LONGEST_TEMPLATE
+from stream_canopy.spaces.neighbours import stack
 from stream_canopy.spaces.tokens.space import objects
 from tests.spaces.strings_support import cluster, documents, numbered, shape_of
 
@@ -180,3 +181,14 @@ def test_the_state_holds_hashes_that_every_release_must_read():
     assert shape.state["templates"].hex() == "7b8fe5c4140ec013"
     lines = objects(["secret door opened by zoe", "secret door opened by 7"])
     assert Shape.unpack(shape.pack()).space.cheap(lines[:1], lines[1:]) == 0
+
+
+def test_a_few_lines_of_a_group_get_the_answers_of_a_large_batch():
+    lines = log_lines(300, 40)[0]
+    space = shape_of("log", lines, {"group_by": "service"}).space
+    values, index = space.read(documents(lines))[0], space.index()
+    index.add(values[:100])
+    together = index.search(values, 0.9)
+    apart = stack([index.search(values[start : start + 5], 0.9) for start in range(0, 300, 5)])
+    assert len(together.slots) > 300
+    assert [column.tolist() for column in apart] == [column.tolist() for column in together]

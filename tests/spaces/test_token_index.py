@@ -1,6 +1,7 @@
 """The inverted index against a plain reference."""
 
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -57,9 +58,14 @@ def zipf_rows(random, count, vocabulary=300, weighted=True):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@settings(max_examples=60, deadline=None, derandomize=True)
-@given(data=st.data())
-def test_any_adds_and_removals_match_the_reference(metric, data):
+@settings(max_examples=100, deadline=None, derandomize=True)
+@given(data=st.data(), few=st.sampled_from([0, 0, 4, 100]))
+def test_any_adds_and_removals_match_the_reference(metric, data, few):
+    with patch.object(index_module, "FEW_CENTERS", few):
+        add_remove_and_check(metric, data)
+
+
+def add_remove_and_check(metric, data):
     weights = [1.0, 1.0, 2.0, 0.3, 1e-7] + ([] if metric == "jaccard" else [-1.0])
     row = st.dictionaries(
         st.sampled_from([-2048, -1, 0, 1, 2, 2048, 2049, 1 << 62]), st.sampled_from(weights), max_size=6
@@ -95,6 +101,13 @@ def test_long_lists_match_the_reference(metric, radii):
         index.add(objects(centers[start : start + 50]))
     for radius in radii:
         check(index, metric, centers, queries + centers[::60], radius)
+
+
+def test_many_queries_of_few_centers():
+    index = TokenIndex(to_rows, "cosine")
+    index.add(objects([{slot: 1.0} for slot in range(7)]))
+    found = index.search(objects([{row % 7: 1.0} for row in range(5000)]), 0.5)
+    assert found.slots.tolist() == [row % 7 for row in range(5000)]
 
 
 def test_more_candidates_than_fit_at_once():

@@ -1,6 +1,6 @@
 """The exact center index for token rows: inverted lists choose candidates, and float64 distances decide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from stream_canopy.spaces.tokens.rows import ENTRY, Rows, distances, starts_of
 
 # Far more than float64 can be out by, so rounding never hides a center from the exact measure.
 _MARGIN = 1e-6
+# So few centers are all measured, with no lists: a model may have thousands of such groups.
+FEW_CENTERS, _QUERIES_AT_ONCE = 32, 2048
 
 
 class TokenIndex:
@@ -40,7 +42,9 @@ class TokenIndex:
         self._starts[old : new + 1] = used + rows.starts
         self._entries[used : used + len(rows.entries)] = rows.entries
         self._count = new
-        if len(rows.entries) > used:
+        if new <= FEW_CENTERS:
+            return
+        if old <= FEW_CENTERS or len(rows.entries) > used:
             self._rebuild()
         else:
             self._post(self._postings, np.arange(old, new), rows)
@@ -60,23 +64,32 @@ class TokenIndex:
         return self._search_rows(self._to_rows(values), radius)
 
     def _search_rows(self, rows: Rows, radius: float) -> Neighbours:
+        centers, parts = Rows(self._starts, self._entries), []
+        pairs = self._all_pairs(rows) if self._count <= FEW_CENTERS else self._candidates(rows, radius)
+        for queries, slots in pairs:
+            apart = distances(self._metric, rows, queries, centers, slots)
+            near = ((apart < radius) & self._live[slots]).nonzero()[0]
+            parts.append((queries[near], slots[near], apart[near]))
+        queries, slots, apart = map(np.concatenate, zip(*parts, strict=True))
+        found = Neighbours(starts_of(np.bincount(queries, minlength=rows.size)), slots, apart)
+        sort_rows(*found, min(self._count, len(slots)))
+        return found
+
+    def _all_pairs(self, rows: Rows) -> Iterator[tuple[Ints, Ints]]:
+        pairs, step = rows.size * self._count, _QUERIES_AT_ONCE * self._count
+        for start in range(0, pairs, step):
+            yield np.divmod(np.arange(start, min(start + step, pairs)), self._count)
+
+    def _candidates(self, rows: Rows, radius: float) -> Iterator[tuple[Ints, Ints]]:
         weights, sizes = self._unit(rows)
-        tokens, floors = rows.tokens.copy(), self._floors(sizes, radius) - _MARGIN
-        centers, parts, done = Rows(self._starts, self._entries), [], 0
+        tokens, floors, done = rows.tokens.copy(), self._floors(sizes, radius) - _MARGIN, 0
         while done < rows.size:
             if self._postings.misranked:
                 self._rebuild()
             done, queries, slots = self._postings.candidates(
                 rows.starts, tokens, weights, floors, done, self._count
             )
-            apart = distances(self._metric, rows, queries, centers, slots)
-            near = np.flatnonzero((apart < radius) & self._live[slots])
-            parts.append((queries[near], slots[near], apart[near]))
-        queries, slots, apart = map(np.concatenate, zip(*parts, strict=True))
-        counts = np.bincount(queries, minlength=rows.size)
-        found = Neighbours(starts_of(counts), slots, apart)
-        sort_rows(*found, counts.max())
-        return found
+            yield queries, slots
 
     def _rebuild(self) -> None:
         slots = np.flatnonzero(self._live[: self._count])

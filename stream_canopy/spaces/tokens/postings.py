@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.compiled import kernel
+from stream_canopy.spaces.prefetch import prefetch
 from stream_canopy.spaces.tokens.rows import sort_span
 
 # A hash table's cell. `rank` is the list's length when the tokens were ranked; `room` is 0 in a free cell.
@@ -26,6 +27,7 @@ _WEIGHT_STEPS, _REACH_STEPS = 65_534, 64
 # Reading a posting is this many times cheaper than measuring a candidate.
 _READS_PER_CANDIDATE = 30
 _CANDIDATES_AT_ONCE = 1 << 16
+_AHEAD = 16  # items between asking memory for one and using it
 _GOLDEN, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 _LOW_BITS = (1 << 32) - 1
 
@@ -104,9 +106,14 @@ def grown(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
 
 
 @kernel
+def _home(token: int, cells: int) -> np.int64:
+    return np.int64(np.uint64(token ^ token >> 32) * _GOLDEN >> _HALF) & (cells - 1)
+
+
+@kernel
 def _cell(table: NDArray[Any], token: int) -> np.int64:
     """Where the token's list is, or the free cell where it would go."""
-    cell = np.int64(np.uint64(token ^ token >> 32) * _GOLDEN >> _HALF) & (len(table) - 1)
+    cell = _home(token, len(table))
     while table[cell].room and table[cell].token != token:
         cell = (cell + 1) & (len(table) - 1)
     return cell
@@ -116,6 +123,7 @@ def _cell(table: NDArray[Any], token: int) -> np.int64:
 def _claim(table: NDArray[Any], tokens: Ints) -> Ints:
     cells = np.empty(len(tokens), np.int64)
     for i in range(len(tokens)):
+        prefetch(table, _home(tokens[min(i + _AHEAD, len(tokens) - 1)], len(table)))
         cells[i] = cell = _cell(table, tokens[i])
         if not table[cell].room:
             table[cell].token, table[cell].room = tokens[i], 1
@@ -135,6 +143,9 @@ def _move(table: NDArray[Any], postings: NDArray[Any], cells: Ints, rooms: Ints,
 @kernel
 def _beyond(postings: NDArray[Any], start: int, end: int, reach: float) -> int:
     """The end of the postings whose reach, in steps, is over `reach`."""
+    # Long lists are seldom read at all, and a search of one misses the cache at each step.
+    if start == end or postings[start].reach <= reach:
+        return start
     while start < end:
         middle = (start + end) >> 1
         if postings[middle].reach > reach:
@@ -157,6 +168,8 @@ def _post(
     for entry in range(len(cells)):
         keys[entry] = (-np.int64(table[cells[entry]].rank) << 32) + entry
     for row in range(len(slots)):
+        for entry in range(starts[row + 1], starts[min(row + 2, len(slots))]):
+            prefetch(postings, table[cells[entry]].start + table[cells[entry]].length - 1)
         sort_span(keys, starts[row], starts[row + 1])
         squares = 0.0
         for position in range(starts[row], starts[row + 1]):
@@ -200,10 +213,13 @@ def _scan(
             query += 1
             continue
 
+        for entry in range(starts[query + 1], starts[min(query + 2, len(floors))]):
+            prefetch(table, _home(tokens[entry], len(table)))
         known = np.int64(0)
         for entry in range(starts[query + 1] - first):
             cells[entry] = _cell(table, tokens[first + entry])
             if table[cells[entry]].length:
+                prefetch(postings, table[cells[entry]].start)
                 keys[known] = (-np.int64(table[cells[entry]].rank) << 32) + entry
                 known += 1
         sort_span(keys, np.int64(0), known)

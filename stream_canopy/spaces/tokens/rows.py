@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.compiled import kernel
+from stream_canopy.spaces.prefetch import prefetch
 
 METRICS = ("cosine", "jaccard", "euclidean", "manhattan")
 _CELLS = 2048
@@ -55,7 +56,7 @@ class Rows(NamedTuple):
     @property
     def owners(self) -> Ints:
         """The row of each entry."""
-        return np.repeat(np.arange(self.size), self.lengths)
+        return np.arange(self.size).repeat(self.lengths)
 
     def take(self, rows: Ints) -> "Rows":
         starts, positions = spans(self.starts, rows)
@@ -76,7 +77,7 @@ class Rows(NamedTuple):
 
 def starts_of(lengths: Ints) -> Ints:
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    np.add.accumulate(lengths, out=starts[1:])
     return starts
 
 
@@ -85,7 +86,7 @@ def spans(starts: Ints, rows: Ints) -> tuple[Ints, Ints]:
     first = starts[rows]
     lengths = starts[rows + 1] - first
     taken = starts_of(lengths)
-    return taken, np.repeat(first - taken[:-1], lengths) + np.arange(taken[-1])
+    return taken, (first - taken[:-1]).repeat(lengths) + np.arange(taken[-1])
 
 
 def distances(metric: str, ours: Rows, left: Ints, theirs: Rows, right: Ints) -> Floats:
@@ -118,6 +119,10 @@ def _overlaps(
     start = end = 0
     our_size = 0.0
     for pair in range(len(left)):
+        if pair + 8 < len(left):
+            prefetch(their_starts, right[pair + 8])
+            for ahead in (0, 4, 8):
+                prefetch(theirs, their_starts[right[pair + 4]] + ahead)
         if pair == 0 or left[pair] != left[pair - 1]:
             start, end, our_size = our_starts[left[pair]], our_starts[left[pair] + 1], 0.0
             for i in range(start, end):

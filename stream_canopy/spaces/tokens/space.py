@@ -3,7 +3,7 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,17 +34,16 @@ class RowCache:
         """`make` is asked only for the keys that are not remembered."""
         # A full cache is replaced, never cleared, so another thread that is reading it loses nothing.
         packed = self._packed
-        if missing := [key for key in dict.fromkeys(keys) if key not in packed]:
-            made = make(missing)
-            packed.update(zip(missing, made.pack(), strict=True))
-            self._bytes += (
-                made.entries.nbytes + sum(map(sys.getsizeof, missing)) + _BYTES_PER_ITEM * len(missing)
-            )
-            if self._bytes > CACHE_BYTES:
-                self._packed, self._bytes = {}, 0
-            if len(missing) == len(keys):
-                return made
-        return Rows.unpack(list(map(packed.__getitem__, keys)))
+        found = list(map(packed.get, keys))
+        if None not in found:
+            return Rows.unpack(cast(list[bytes], found))
+        missing = list(dict.fromkeys(key for key, row in zip(keys, found, strict=True) if row is None))
+        made = make(missing)
+        packed.update(zip(missing, made.pack(), strict=True))
+        self._bytes += made.entries.nbytes + sum(map(sys.getsizeof, missing)) + _BYTES_PER_ITEM * len(missing)
+        if self._bytes > CACHE_BYTES:
+            self._packed, self._bytes = {}, 0
+        return made if len(missing) == len(keys) else Rows.unpack(list(map(packed.__getitem__, keys)))
 
 
 class TokenSpace(Space):
@@ -65,15 +64,13 @@ class TokenSpace(Space):
         found = np.empty((ours.size, theirs.size))
         for start in range(0, ours.size, _ROWS_AT_ONCE):
             block = found[start : start + _ROWS_AT_ONCE]
-            rows, columns = np.indices(block.shape).reshape(2, -1)
+            rows, columns = np.divmod(np.arange(block.size), theirs.size)
             block[:] = distances(self.metric, ours, start + rows, theirs, columns).reshape(block.shape)
         return found
 
     def expensive(self, values: Values, left: Ints, right: Ints) -> Floats:
-        used = np.zeros(len(values), np.bool_)
-        used[left] = used[right] = True
-        rows, places = self.rows(values[used]), np.cumsum(used) - 1
-        return distances(self.metric, rows, places[left], rows, places[right])
+        rows = self.rows(values)
+        return distances(self.metric, rows, left, rows, right)
 
     def coordinates(self, values: Values) -> Floats:
         rows = self.rows(values)

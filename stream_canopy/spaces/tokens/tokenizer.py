@@ -25,6 +25,7 @@ _ZERO_WIDTH_SPACE = 0x200B
 _classes = np.zeros(0x110000, np.uint8)
 
 _SPACE = ord(" ")
+_SHORT = 192  # tokens in a row
 
 
 def fold(text: str) -> str:
@@ -127,8 +128,21 @@ def _split(
 @kernel
 def _count(edges: Ints, tokens: Ints, starts: Ints, entries: NDArray[Any]) -> None:
     count = 0
+    ordered, ties = np.empty(_SHORT, np.int64), np.zeros(_SHORT, np.int64)
     for row in range(len(edges) - 1):
-        sort_span(tokens, edges[row], edges[row + 1])
+        first, size = edges[row], edges[row + 1] - edges[row]
+        if size > _SHORT:
+            sort_span(tokens, first, first + size)
+        else:
+            # Counting the smaller tokens is quadratic, but runs in vector registers and never mispredicts.
+            for i in range(size):
+                token, rank = tokens[first + i], 0
+                for other in range(np.uint64(first), np.uint64(first + size)):
+                    rank += tokens[other] < token
+                ordered[rank + ties[rank]] = token
+                ties[rank] += 1
+            for i in range(size):
+                tokens[first + i], ties[i] = ordered[i], 0
         for position in range(edges[row], edges[row + 1]):
             if position == edges[row] or tokens[position] != tokens[position - 1]:
                 entries[count].token, entries[count].weight = tokens[position], 0.0
