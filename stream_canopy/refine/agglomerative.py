@@ -16,6 +16,8 @@ from stream_canopy.spaces.base import Floats, Ints, Neighbours, Space, Values
 
 # Average linkage holds its pairs, at 40 bytes each. Single linkage holds none, so only time limits it.
 MOST_PAIRS = {"average": 16_000_000, "single": 64_000_000}
+AMPLE_PAIRS, FEWEST_RECORDS = 500_000, 8  # past that many pairs, so few records may stand for a canopy
+STRAYS = 0.05  # the records least like their stand-ins stay, since they may belong elsewhere
 FEWEST_CANOPIES = 4  # that a record keeps when there are too many pairs
 NARROWEST_WINDOW = 16
 SPECK = 0.02  # where the data decide, a part this much lighter than a neighbour is that one's fringe
@@ -30,15 +32,20 @@ def partition(centers: Centers, sample: Sample, joined: Neighbours, settings: Se
     picked, alike = _firsts(range(len(values)) if keys is None else keys.tolist())
     report = Report(unrestricted=len(picked) * (len(picked) - 1) // 2)
     meter, below = Meter(space, values[picked], report), stopping_distance(space, settings, values) or inf
-    rows, nodes, placed = _within_budget(meter, take_rows(joined, picked), below, MOST_PAIRS[linkage])
-    nodes = nodes[alike]
+    compared, nodes = take_rows(joined, picked), alike
+    # In append mode the records are a sample as it is. A threshold that the user chose is still met exactly.
+    if (linkage, settings.input.mode, settings.refine.threshold) == ("average", "append", "auto"):
+        rows, standing = np.unique(_thinned(meter, compared, below), return_inverse=True)
+        meter, compared, nodes = meter.of(rows), take_rows(compared, rows), standing[nodes]
+    rows, standing, placed = _within_budget(meter, compared, below, MOST_PAIRS[linkage])
+    nodes = standing[nodes]
     weights = np.bincount(nodes[copies], sample.weights).astype(np.float64)
 
     if linkage == "single":
-        merges = edges = single_linkage(len(rows), measure(meter, rows, placed), below)
+        merges = edges = single_linkage(len(rows), measure(meter.of(rows), placed), below)
         levels = np.concatenate([[0], merges.distances, [merges.distances.max(initial=centers.t1)]])
     else:
-        edges = Edges.join(measure(meter, rows, placed))
+        edges = Edges.join(measure(meter.of(rows), placed))
         merges, far = _average(weights, edges, below)
         # Averages crowd together under `far` as clusters outgrow their canopies, so that end is stretched.
         levels = -np.sqrt(np.maximum(far - np.concatenate([[0], merges.distances, [far]]), 0))
@@ -81,19 +88,30 @@ def _average(weights: Floats, edges: Edges, below: float) -> tuple[Edges, float]
         return average_linkage(weights, edges, far, below), far
     # Such a pair is taken to be like the pairs that share one and do not match.
     close = edges.distances < below
-    far = below if close.all() else float(edges.distances.mean(where=~close))
+    far = below if close.all() else float(edges.distances.compress(~close).mean())
     # An average is under the threshold only if some pair is, so no cluster leaves its chain of close pairs.
-    chain = components(len(weights), edges.take(close))
-    return average_linkage(weights, edges.take(chain[edges.left] == chain[edges.right]), far, below), far
+    chain = components(len(weights), edges.where(close))
+    if np.bincount(chain).max() < len(chain) / 2:  # else few edges would go, for the price of copying all
+        edges = edges.where(chain[edges.left] == chain[edges.right])
+    return average_linkage(weights, edges, far, below), far
 
 
 def _adoptions(labels: Ints, weights: Floats, edges: Edges) -> Edges:
     """For each part that is a speck beside one it has an edge to, the shortest such edge."""
     sizes = np.bincount(labels, weights)[labels]
     left, right = sizes[edges.left], sizes[edges.right]
-    edges = edges.take(np.minimum(left, right) < SPECK * np.maximum(left, right)).shortest_first()
+    edges = edges.where(np.minimum(left, right) < SPECK * np.maximum(left, right)).shortest_first()
     specks = labels[np.where(sizes[edges.left] < sizes[edges.right], edges.left, edges.right)]
     return edges.take(np.unique(specks, return_index=True)[1])
+
+
+def _thinned(meter: Meter, joined: Neighbours, below: float) -> Ints:
+    """Which row stands for each. Where most lie in full canopies, a few of each give the same averages."""
+    rows, homes = np.arange(len(joined.starts) - 1), joined.slots[joined.starts[:-1]]
+    full = 2 * np.minimum(np.bincount(homes), FEWEST_RECORDS).sum() < len(rows)
+    if full and below < inf and exceeds(joined, rows, None, AMPLE_PAIRS):
+        return _stand_ins(meter, joined, below, AMPLE_PAIRS, FEWEST_RECORDS, 1 - STRAYS)
+    return rows
 
 
 def _within_budget(
@@ -123,17 +141,23 @@ def _within_budget(
     return rows, nodes, joined
 
 
-def _stand_ins(meter: Meter, joined: Neighbours, below: float, budget: int) -> Ints:
-    """Picks some records of each canopy, and gives each other record the nearest if it is close enough."""
+def _stand_ins(
+    meter: Meter, joined: Neighbours, below: float, budget: int, fewest: int = 1, share: float = 1.0
+) -> Ints:
+    """Picks some records of each canopy, and gives each other record the nearest if it is close enough.
+
+    At least `fewest` are picked, and only the closest `share` of the others is replaced.
+    """
     homes = joined.slots[joined.starts[:-1]]
     shuffled = np.random.default_rng(0).permutation(len(homes))
     places = ranks(homes, shuffled[np.argsort(homes[shuffled], kind="stable")])
-    each = max(1, min(int(places.max()) + 1, 2 * budget // len(homes)))
-    while each > 1 and exceeds(joined, np.flatnonzero(places < each), None, budget):
-        each = each * 2 // 3
+    each = max(fewest, min(int(places.max()) + 1, 2 * budget // len(homes)))
+    while each > fewest and exceeds(joined, np.flatnonzero(places < each), None, budget):
+        each = max(fewest, each * 2 // 3)
     picked, rest = np.flatnonzero(places < each), np.flatnonzero(places >= each)
     stand_ins = np.arange(len(homes))
     if len(rest):
         nearest, distances = meter.nearest(rest, homes[rest], Lists.of(homes[picked], picked, 0))
-        stand_ins[rest] = np.where(distances < below, nearest, rest)
+        close = (distances < below) & (distances <= np.quantile(distances, share))
+        stand_ins[rest] = np.where(close, nearest, rest)
     return stand_ins

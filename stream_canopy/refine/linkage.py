@@ -8,8 +8,11 @@ from numpy.typing import NDArray
 
 from stream_canopy.spaces.base import Flags, Floats, Ints
 from stream_canopy.spaces.compiled import kernel
+from stream_canopy.spaces.prefetch import prefetch
 
 Nodes = NDArray[np.int32]
+
+_FINISHED = 2**31 - 1  # later than any visit
 
 
 class Edges(NamedTuple):
@@ -23,8 +26,11 @@ class Edges(NamedTuple):
     def join(cls, parts: Iterable["Edges"]) -> "Edges":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def take(self, which: Ints | Flags | slice) -> "Edges":
+    def take(self, which: Ints | slice) -> "Edges":
         return Edges(self.left[which], self.right[which], self.distances[which])
+
+    def where(self, chosen: Flags) -> "Edges":
+        return self.take(chosen.nonzero()[0])
 
     def shortest_first(self) -> "Edges":
         return self.take(np.argsort(self.distances, kind="stable"))
@@ -42,8 +48,8 @@ def single_linkage(count: int, chunks: Iterable[Edges], below: float) -> Edges:
     """
     forest: list[Edges] = []
     for chunk in chunks:
-        edges = Edges.join([*forest, chunk.take(chunk.distances < below)]).shortest_first()
-        forest = [edges.take(_span(count, edges.left, edges.right)[1])]
+        edges = Edges.join([*forest, chunk.where(chunk.distances < below)]).shortest_first()
+        forest = [edges.where(_span(count, edges.left, edges.right)[1])]
     return forest[0]
 
 
@@ -97,6 +103,9 @@ def _adjacency(
         starts[node + 2] += starts[node + 1]
     others, pulls = np.empty(2 * len(left), np.int32), np.empty(2 * len(left))
     for edge in range(len(left)):
+        ahead = starts[right[min(edge + 16, len(left) - 1)] + 1]
+        prefetch(others, ahead)
+        prefetch(pulls, ahead)
         pull = weights[left[edge]] * weights[right[edge]] * (far - distances[edge])
         for node, other in ((left[edge], right[edge]), (right[edge], left[edge])):
             others[starts[node + 1]], pulls[starts[node + 1]] = other, pull
@@ -116,28 +125,29 @@ def _follow_chains(
     count = len(weights)
     parent, last, after = np.arange(count), np.arange(count), np.zeros(count, np.int64)
     ends = starts[1:].copy()
-    finished, chained = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
-    chain, near, seen = np.empty(count, np.int64), np.empty(count, np.int64), np.zeros(count, np.int64)
-    total = np.empty(count)
+    chained, chain = np.zeros(count, np.bool_), np.empty(count, np.int64)
+    near, seen, total = np.empty(count + 1, np.uint32), np.zeros(count, np.int32), np.zeros(count)
     left, right, closeness = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count)
     merges = depth = visit = first = 0
     while first < count:
         if depth == 0:
-            if finished[first] or parent[first] != first:
+            if seen[first] == _FINISHED or parent[first] != first:
                 first += 1
                 continue
             chain[0], chained[first], depth = first, True, 1
         top, visit, found = chain[depth - 1], visit + 1, 0
 
-        run = top
+        run, seen[top] = top, visit
         while True:
-            for at in range(starts[run], ends[run]):
-                other = _root(parent, np.int64(others[at]))
-                if other != top and not finished[other]:
-                    if seen[other] != visit:
-                        seen[other], total[other], near[found] = visit, 0.0, other
-                        found += 1
-                    total[other] += pulls[at]
+            for link in range(np.uint64(starts[run]), np.uint64(ends[run])):
+                end = np.uint32(parent[np.uint32(others[link])])
+                if parent[end] != end:
+                    end = np.uint32(_root(parent, np.int64(others[link])))
+                # No branch could be predicted. The cluster itself and finished ones count as seen.
+                near[np.uint64(found)] = end
+                found += seen[end] < visit
+                seen[end] = max(seen[end], visit)
+                total[end] += pulls[link]
             if run == last[top]:
                 break
             run = after[run]
@@ -145,20 +155,21 @@ def _follow_chains(
         best, closest = -1, least
         run, at = top, starts[top]
         for place in range(found):
-            other = near[place]
+            end = near[place]
             while at == starts[run + 1]:
                 ends[run], run = at, after[run]
                 at = starts[run]
-            others[at], pulls[at] = other, total[other]
+            pull, total[end] = total[end], 0.0
+            others[np.uint64(at)], pulls[np.uint64(at)] = end, pull
             at += 1
-            close = total[other] / (weights[top] * weights[other])
+            close = pull / (weights[top] * weights[end])
             if close > closest:
-                best, closest = other, close
-        ends[run], last[top] = at, run
+                best, closest = int(end), close
+        ends[run], last[top], total[top] = at, run, 0.0
 
         if best < 0:
             # No merge elsewhere can bring a cluster nearer than the nearer of its two halves was.
-            finished[top], chained[top], depth = True, False, depth - 1
+            seen[top], chained[top], depth = _FINISHED, False, depth - 1
         elif chained[best]:
             # Deeper in the chain than the last but one, `best` can only be tied with it.
             other = chain[depth - 2]

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from stream_canopy.refine.clusters import Report
-from stream_canopy.refine.linkage import Edges
-from stream_canopy.refine.restriction import Lists, occupants, reach, sharing
+from stream_canopy.refine.linkage import Edges, Nodes
+from stream_canopy.refine.restriction import Lists, occupants, sharing
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Space, Values
+from stream_canopy.spaces.compiled import kernel
 
 CHUNK = 1 << 21  # pairs in one call of the space
 PROBED = 1_000  # the pairs that an estimate finds when the whole is at its budget
@@ -19,6 +20,9 @@ class Meter:
     def __init__(self, space: Space, values: Values, report: Report) -> None:
         self.space, self.values, self.report = space, values, report
 
+    def of(self, rows: Ints) -> "Meter":
+        return Meter(self.space, self.values[rows], self.report)
+
     def between(self, left: Ints, right: Ints) -> Floats:
         if not len(left):
             return np.empty(0)
@@ -26,6 +30,8 @@ class Meter:
         # A space prepares every value that it is given, so it gets only those in use.
         used = np.zeros(len(self.values), np.bool_)
         used[left] = used[right] = True
+        if used.all():
+            return self.space.expensive(self.values, left, right)
         place = np.cumsum(used) - 1
         return self.space.expensive(self.values[used], place[left], place[right])
 
@@ -51,8 +57,9 @@ def blocks(costs: Ints) -> Iterator[slice]:
 def spread(starts: Ints, rows: Ints, most: int | None = None) -> tuple[Ints, Ints]:
     """The starts of these rows laid end to end, and where their items (the first `most`) come from."""
     lengths = np.minimum(starts[rows + 1] - starts[rows], starts[-1] if most is None else most)
-    ends = np.concatenate([[0], np.cumsum(lengths)])
-    return ends, np.arange(ends[-1]) + np.repeat(starts[rows] - ends[:-1], lengths)
+    ends = np.zeros(len(rows) + 1, np.int64)
+    np.add.accumulate(lengths, out=ends[1:])
+    return ends, np.arange(ends[-1]) + (starts[rows] - ends[:-1]).repeat(lengths)
 
 
 def take_rows(joined: Neighbours, rows: Ints, most: int | None = None) -> Neighbours:
@@ -91,13 +98,41 @@ def in_windows(joined: Neighbours, width: int) -> Neighbours:
     return Neighbours(2 * joined.starts, windows.ravel(), np.repeat(joined.distances, 2))
 
 
-def measure(meter: Meter, rows: Ints, joined: Neighbours) -> Iterator[Edges]:
-    """Every pair that shares a canopy, once. Node i is `rows[i]` of the meter and row i of `joined`."""
-    inside = occupants(joined)
-    costs = np.add.reduceat(np.diff(inside.starts)[joined.slots], joined.starts[:-1])
-    for block in blocks(np.minimum(costs, len(rows)) // 2):
-        partners = reach(joined.starts[block.start : block.stop + 1], joined.slots, inside)
-        left = partners.rows() + block.start
-        later = partners.items > left
-        left, right = left[later], partners.items[later]
-        yield Edges(left.astype(np.int32), right.astype(np.int32), meter.between(rows[left], rows[right]))
+def measure(meter: Meter, joined: Neighbours) -> Iterator[Edges]:
+    """Every pair that shares a canopy, once. Node i is row i of both the meter and `joined`."""
+    inside, count = occupants(joined), len(meter.values)
+    unread, met_by, node = inside.starts[:-1].copy(), np.full(count, -1, np.int32), 0
+    while node < count:
+        left, right = np.empty((2, min(CHUNK, count * count // 2) + count), np.int64)
+        node, found = _later_partners(joined.starts, joined.slots, *inside, unread, met_by, node, left, right)
+        left, right = left[:found], right[:found]
+        yield Edges(left.astype(np.int32), right.astype(np.int32), meter.between(left, right))
+
+
+@kernel
+def _later_partners(
+    starts: Ints,
+    slots: Ints,
+    inside_starts: Ints,
+    inside: Ints,
+    unread: Ints,
+    met_by: Nodes,
+    node: int,
+    left: Ints,
+    right: Ints,
+) -> tuple[int, int]:
+    """Pairs the nodes from `node` with later ones while there is room. Gives the next node and the count.
+
+    A canopy lists its nodes in ascending order, and `unread` is where those that are yet to come begin.
+    """
+    found = 0
+    while node < len(met_by) and found + len(met_by) <= len(left):
+        for slot in slots[starts[node] : starts[node + 1]]:
+            unread[slot] += 1
+            for place in range(np.uint64(unread[slot]), np.uint64(inside_starts[slot + 1])):
+                other = np.uint32(inside[place])
+                left[np.uint64(found)], right[np.uint64(found)] = node, other
+                found += met_by[other] != node
+                met_by[other] = node
+        node += 1
+    return node, found

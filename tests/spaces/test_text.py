@@ -7,6 +7,7 @@ import pytest
 
 from stream_canopy.engine.shape import Shape
 from stream_canopy.errors import InputError
+from stream_canopy.refine import agglomerative
 from stream_canopy.spaces.tokens.space import objects
 from tests.spaces.strings_support import cluster, documents, numbered, shape_of
 
@@ -44,6 +45,19 @@ def test_topics_over_shared_filler_words(data, sections):
     pairs = Counter(zip(labels, found, strict=True)).most_common(data[0])
     assert len({cluster for (_, cluster), _ in pairs}) == len({label for (label, _), _ in pairs}) == data[0]
     assert sum(size for _, size in pairs) > 0.99 * len(texts)
+
+
+def test_a_few_texts_stand_for_each_full_canopy_unless_the_threshold_is_given(monkeypatch):
+    texts, labels = topics(4, 800, (6, 8), (1, 1000))
+    monkeypatch.setattr(agglomerative, "AMPLE_PAIRS", 20_000)
+    thinned, found = cluster("text", texts)
+    given = cluster("text", texts, refine={"threshold": 0.9})[0]
+    monkeypatch.setattr(agglomerative, "AMPLE_PAIRS", 10**9)
+    whole = cluster("text", texts)[0]
+    right = Counter(zip(labels, numbered(found), strict=True)).most_common(4)
+    assert len(thinned.clusters()) == 4
+    assert sum(size for _, size in right) > 0.99 * len(texts)
+    assert 4 * thinned.report.distances < min(whole.report.distances, given.report.distances)
 
 
 @pytest.mark.parametrize(
