@@ -243,14 +243,14 @@ class Chaos(ExitStack):
         return self.kafka.end_offsets(self.model.topic)
 
     def once_the_group_is_empty(self, action):
-        def done():
+        deadline = time.monotonic() + 40
+        while True:
             try:
-                action()
+                return action()
             except KafkaException:
-                return False
-            return True
-
-        wait_until(done, "the group to empty", PATIENCE)
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
 
     def wait_for_shares(self):
         def shared():
