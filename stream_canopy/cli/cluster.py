@@ -1,5 +1,6 @@
 """`stream-canopy cluster FILE`"""
 
+import atexit
 import gc
 import sys
 from collections.abc import Mapping
@@ -52,6 +53,7 @@ def cluster_command(
         # Rows make millions of objects and no cycles, so collecting only costs time.
         cleanup.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(200_000)
+        atexit.register(gc.freeze)  # spares the collections at exit too
         clustering = FileClustering(settings, cleanup)
         with progress("Finding canopies", total=1) as advance:
 

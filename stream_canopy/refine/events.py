@@ -59,6 +59,8 @@ def whole_sizes(weights: Floats, before: Ints) -> Ints:
     """Rounds each weight up or down so that the sum is kept, and where it can, to the size it had before."""
     sizes = np.floor(weights + _WHOLE).astype(np.int64)
     remainders = weights - sizes
+    if remainders.max(initial=0) <= _WHOLE:
+        return sizes
     claims = remainders + 2.0 * (before == sizes + 1) - 2.0 * (before == sizes)
     claims[remainders <= _WHOLE] = -np.inf
     sizes[np.argsort(-claims, kind="stable")[: max(0, round(weights.sum()) - int(sizes.sum()))]] += 1

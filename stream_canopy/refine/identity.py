@@ -58,6 +58,5 @@ def succeed(
 def _first_of_each(keys: Ints, items: Ints, count: int) -> Ints:
     """For each key under `count` its first item, or -1."""
     found = np.full(count, -1)
-    present, firsts = np.unique(keys, return_index=True)
-    found[present] = items[firsts]
+    found[keys[::-1]] = items[::-1]  # of those assigned to one place, the last stays
     return found

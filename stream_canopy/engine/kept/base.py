@@ -111,11 +111,6 @@ class HeldModel(Model):
             found[row] = distinct[place]
         return found
 
-    def born_of(self, canopies: Iterable[str]) -> Iterator[int]:
-        for canopy in canopies:
-            centers = self.groups[self.group_of[canopy]]
-            yield int(centers.born[centers.slot_of[canopy]])
-
     def values_of(self, records: Sequence[Record]) -> Values:
         if missing := [record for record in records if record.unpacked is None]:
             values = self.space.unpack([record.value for record in missing])
