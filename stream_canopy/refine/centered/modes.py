@@ -20,6 +20,7 @@ _LATE_PASSES = (Evidence(strength=2.5, depth=1.0), _LAST_PASS)
 # It takes more to split a standing cluster than to keep two apart, or clusters would flicker.
 _TO_SPLIT = Evidence(strength=4.0, depth=0.8)
 _MANY_PARTS = 12
+_SURE_SIZE = 1000  # points enough for a part to show its own valleys
 _RUN_TOGETHER = 2.5  # the growth of the largest part
 _FEWEST_TO_HOST = 8
 _STRAY_PASSES = 6
@@ -53,7 +54,8 @@ def find_modes(points: Points, earlier: Earlier | None) -> Modes:
     labels, bar = merged(_borders(cells, labels), _FIRST_PASS), _FIRST_PASS
     # Chance leaves few parts standing, except along a line. So many faint valleys vouch for each other, and a
     # stricter pass that runs their parts together has only lacked the points to be sure of each.
-    clumpy = points.width > 1 and np.count_nonzero(np.bincount(labels) >= _FEWEST_TO_HOST) >= _MANY_PARTS
+    sizes = np.bincount(labels)
+    clumpy = points.width > 1 and (sizes >= _FEWEST_TO_HOST).sum() >= _MANY_PARTS and sizes.max() < _SURE_SIZE
     limit = _RUN_TOGETHER * np.bincount(labels, points.weights).max() if clumpy else np.inf
     for evidence in _LATE_PASSES:
         edges = _borders(cells, labels)
