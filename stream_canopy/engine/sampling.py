@@ -13,6 +13,7 @@ from stream_canopy.spaces.compiled import kernel
 
 _MOST_RECORDS = 400_000
 _MOST_NUMBERS = 32_000_000
+_SKETCHED = 256  # the coordinates that k-means and EM give a record with no dimensions of its own
 # With `refine.half_life`, a canopy lighter than this has faded out of the clusters.
 _FADED = 0.5
 
@@ -28,7 +29,8 @@ class Offers(NamedTuple):
 
 def budget(shape: Shape) -> int:
     """How many records one refinement reads, beyond one for each canopy."""
-    return min(_MOST_RECORDS, _MOST_NUMBERS // max(1, int(shape.state["dimensions"])))
+    sketch = 1 if shape.settings.refine.method == "agglomerative" else _SKETCHED
+    return min(_MOST_RECORDS, _MOST_NUMBERS // int(shape.state["dimensions"] or sketch))
 
 
 def places(shape: Shape, canopies: int) -> int:

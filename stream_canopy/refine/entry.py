@@ -11,6 +11,7 @@ from stream_canopy.refine import agglomerative, exemplars, prototypes
 from stream_canopy.refine.clusters import ClusterEvent, Labeller, Partition, Refinement, Report, Sample
 from stream_canopy.refine.events import compare, summarise, whole_sizes
 from stream_canopy.refine.identity import Succession, succeed
+from stream_canopy.refine.memberships import memberships
 from stream_canopy.refine.pairs import take_rows
 from stream_canopy.spaces.base import Ints, Neighbours
 
@@ -40,7 +41,7 @@ def refine_sample(
     """
     if not sample.ids:
         return retire(clusters)
-    joined = centers.search(sample.values)
+    joined, notes = memberships(centers, sample.values)
     rows = np.flatnonzero((np.diff(joined.starts) > 0) & (sample.weights > 0))
     if not len(rows):
         return retire(clusters)
@@ -50,6 +51,7 @@ def refine_sample(
     if previous is None:
         previous = labeller.label(centers, sample.values, joined) if labeller else [None] * len(rows)
     parts = partition(centers, sample, joined, labeller, settings)
+    parts.report.notes += notes
     homes = joined.slots[joined.starts[:-1]]
     succession, live, events = announce(centers, sample, homes, parts.labels, previous, clusters, new_ids)
     return Refinement(live, events, succession.merged, parts.labeller(succession.ids), parts.report)
