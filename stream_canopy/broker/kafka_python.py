@@ -110,7 +110,11 @@ class KafkaPython:
             except errors.KafkaTimeoutError:
                 if (cause := _complaints.cause) and _refuses_sign_in(cause):
                     raise cause from None
-                raise failures.unreachable(self.kafka, str(cause or "")) from None
+                detail = str(cause or "")
+                # The library drops a refusal that it reads together with the end of the connection.
+                if self.kafka.security.username and "socket disconnected" in detail:
+                    detail += ". It may have refused the username, password or mechanism"
+                raise failures.unreachable(self.kafka, detail) from None
             except (errors.KafkaConfigurationError, ValueError, TypeError) as error:
                 raise SettingsError(f"kafka-python refused the settings under kafka: {error}") from None
 

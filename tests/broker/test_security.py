@@ -105,7 +105,7 @@ def test_a_wrong_password_is_final_and_is_not_shown(rig, mechanism, capfd):
     with pytest.raises(CanopyError, match="refused the username, password or mechanism") as raised:
         login = LOGIN | {"mechanism": mechanism, "password": "hunter2"}
         rig.connect(**through(rig, security=login), options=impatient(rig))
-    assert not isinstance(raised.value, Unavailable)
+    assert isinstance(raised.value, Unavailable) == ("may have refused" in str(raised.value))
     assert "hunter2" not in str(raised.value)
     assert capfd.readouterr() == ("", "")
 

@@ -137,7 +137,7 @@ def test_status_of_a_model_from_missing_to_stopped(rig):
     steps([worker := model.worker()], 600)
     status = client.status()
     assert (status["state"], status["t1"], len(status["workers"])) == ("warming up", None, 1)
-    assert "3 of at least" in status["detail"]
+    assert "has 3 records" in status["detail"]
     assert "set canopy.t1 and canopy.t2" in status["detail"]
 
     model.send([{"vector": vector, "keep": True} for vector in blobs(500).tolist()])

@@ -47,7 +47,7 @@ def test_a_compacted_input_is_read_across_its_gaps(redis_server, name):
         for key, value in {
             "cleanup.policy": "compact",
             "segment.ms": "50",
-            "min.cleanable.dirty.ratio": "0",
+            "min.cleanable.dirty.ratio": "0.0",
         }.items():
             kafka.set_topic_config(model.topic, key, value)
 

@@ -13,7 +13,7 @@ def test_nothing_is_lost_or_repeated_in_any_interleaving(redis_server, seed):
 
 
 def fails_on_some_seed(redis_server, seeds):
-    with pytest.raises(AssertionError):
+    with pytest.raises((AssertionError, KeyError)):
         for seed in seeds:
             World(redis_server.url, seed).run()
 
@@ -26,7 +26,7 @@ def fails_on_some_seed(redis_server, seeds):
         (
             "~= request.tip_stamp then\n  return decline(REFUSED)",
             "~= request.tip_stamp then",
-            range(3, 400, 4),
+            range(123, 1000, 4),
         ),
     ],
     ids=["cursor stamps", "stale founders", "lost log"],

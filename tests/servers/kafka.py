@@ -238,6 +238,7 @@ class KafkaServer(Kafka, Server):
             command = [*self._java, *tool, "-c", "server.properties"]
             subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
         super().start()
+        self.__dict__.pop("admin", None)  # an old client can wait on its lost coordinator for ever
 
     def command(self):
         return [*self._java, "kafka.Kafka", "server.properties"]
