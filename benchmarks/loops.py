@@ -70,7 +70,8 @@ def birch():
 def dbstream():
     from river.cluster import DBSTREAM
 
-    model = DBSTREAM(clustering_threshold=2.2)
+    # At its defaults it forgets each of a thousand clusters before it sees that one again.
+    model = DBSTREAM(clustering_threshold=2.2, fading_factor=1e-6, cleanup_interval=10_000)
 
     def learn(rows):
         # It is not asked for labels, which would make it recluster for every record.
