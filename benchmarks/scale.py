@@ -111,39 +111,44 @@ def workers(make, shrink):
 
 
 def large_models(make, canopies):
-    columns = ["model", "feed", "longest script", "refinement", "worker", "refiner", "restart"]
-    table = Table("large-models", [*columns, "export", "import", "rebuild"])
-    for dimensions in (16, 384):
-        model, vectors = (
-            make(BLOBS | {"refine.every": "10s"}),
-            blobs(3 * canopies, dimensions, canopies * 21 // 20)[0],
-        )
-        model.redis.config_set("slowlog-log-slower-than", 1000)
-        model.redis.config_set("slowlog-max-len", 100_000)
-        model.redis.slowlog_reset()
-        with tempfile.TemporaryDirectory() as folder:
-            np.save(file := Path(folder, "vectors.npy"), vectors)
-            fed = rate(len(vectors) / seconds(lambda m=model, f=file: m.command("feed", f)))
-            with worker(model) as process:
-                wait_until(lambda m=model: records(m) == 3 * canopies and is_refined(m), "the model", 900)
-                peaks = (
-                    megabytes(process.pid, "VmHWM"),
-                    max(megabytes(c, "VmHWM") for c in children(process.pid)),
-                )
-            scripts = [
-                e["duration"] for e in model.redis.slowlog_get(100_000) if e["command"].startswith(b"EVAL")
-            ]
-            refinement = json.loads(model.redis.hget(model.key("head"), "report"))["seconds"]
-            fill(model, vectors[:1])
-            started = time.perf_counter()
-            with worker(model):
-                wait_until(lambda m=model: records(m) > 3 * canopies, "the restart", 300)
-                restart = time.perf_counter() - started
-            label, saved = f"{len(model.counts()):,} canopies, {dimensions}-d", Path(folder, "model")
-            commands = (("export", saved), ("import", saved, "--replace"), ("rebuild",))
-            times = [seconds(lambda m=model, c=command: m.command(*c)) for command in commands]
-        model.command("reset", "--yes")
-        model.kafka.delete_topic(model.topic)
-        row = (label, f"{fed} a second", f"{max(scripts, default=0) / 1000:.0f} ms", f"{refinement:.1f} s")
-        table.rows.append((*row, *(f"{p:.0f} MB" for p in peaks), *(f"{t:.1f} s" for t in (restart, *times))))
+    columns = ["model", "feed", "longest script", "worker", "restart", "export", "import"]
+    table = Table("large-models", [*columns, "refinement", "refiner", "rebuild"])
+    with tempfile.TemporaryDirectory() as folder:
+        for dimensions, refined in ((16, True), (384, False)):
+            model = make(BLOBS | {"refine.every": "10s" if refined else "1d"})
+            vectors = blobs(3 * canopies, dimensions, canopies * 21 // 20)[0]
+            table.rows.append(large_model(model, vectors, refined, Path(folder)))
     return table
+
+
+def large_model(model, vectors, refined, folder):
+    def timed(*command):
+        return f"{seconds(lambda: model.command(*command)):.1f} s"
+
+    model.redis.config_set("slowlog-log-slower-than", 1000)
+    model.redis.config_set("slowlog-max-len", 100_000)
+    model.redis.slowlog_reset()
+    np.save(folder / "vectors.npy", vectors)
+    fed = len(vectors) / seconds(lambda: model.command("feed", folder / "vectors.npy"))
+    with worker(model) as process:
+        wait_until(lambda: records(model) == len(vectors) and (not refined or is_refined(model)), "it", 300)
+        peak, refiner = (
+            megabytes(process.pid, "VmHWM"),
+            [megabytes(c, "VmHWM") for c in children(process.pid)],
+        )
+    slow = model.redis.slowlog_get(100_000)
+    longest = max((entry["duration"] for entry in slow if entry["command"].startswith(b"EVAL")), default=0)
+    fill(model, vectors[:1])
+    started = time.perf_counter()
+    with worker(model):
+        wait_until(lambda: records(model) > len(vectors), "the restart", 300)
+        restart = time.perf_counter() - started
+    row = [f"{len(model.counts()):,} canopies, {vectors.shape[1]}-d", f"{rate(fed)} a second"]
+    row += [f"{longest / 1000:.0f} ms", f"{peak:.0f} MB", f"{restart:.1f} s"]
+    row += [timed("export", folder / "model"), timed("import", folder / "model", "--replace")]
+    if refined:
+        refinement = json.loads(model.redis.hget(model.key("head"), "report"))["seconds"]
+        row += [f"{refinement:.1f} s", f"{max(refiner):.0f} MB", timed("rebuild")]
+    model.command("reset", "--yes")
+    model.kafka.delete_topic(model.topic)
+    return row if refined else [*row, "", "", ""]
