@@ -146,6 +146,7 @@ class Chaos(ExitStack):
         wait_until(lambda: new.client.info()["master_link_status"] == "up", "the replica", PATIENCE)
         wait_until(lambda: new.client.info()["aof_rewrite_in_progress"] == 0, "its log", PATIENCE)
         new.client.replicaof("NO", "ONE")
+        new.client.config_rewrite()  # or it would be a replica again after a restart
         self.send()
         self.wait_for_cursors()
         with self.under_load():
