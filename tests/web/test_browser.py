@@ -182,7 +182,7 @@ def test_the_page_follows_a_model_from_nothing_and_ranks_its_clusters(page, rig)
             page.until(lambda own=captions: page.texts(".leader .mono") == [f"[{x}]" for x in own])
         page.shows(".leader", "spiking")
         page.shows("#cluster", "up to 5 in")
-        assert not page.find("#map-empty").is_displayed()
+        page.until(lambda: not page.find("#map-empty").is_displayed())
 
 
 def test_logs_by_group_and_their_text_stays_text(page, rig):
