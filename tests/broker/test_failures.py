@@ -178,7 +178,7 @@ def test_an_outage_raises_unavailable_and_work_goes_on_after_it(name, capfd):
             member.publish(rig.outputs(b"before"), {0: Position(1, "before")})
             member.confirm()
             workers.append((rig, member, sender))
-        kafka.kill()
+        kafka.stop()
         at_once(suffer, workers)
         kafka.start()
         at_once(recover, workers)

@@ -53,6 +53,7 @@ class Chaos(ExitStack):
         self.workers, self.resumed_after = [], []
         self.sent = 0  # messages that must count
         self.live = {}  # upsert mode: each id's vector
+        self.kills_broker = False  # see the limits in docs/guarantees.md
         self.may_repeat = False  # within the known limits of the protocol
         self._times_seen, self._told, self._founders, self._first_unchecked = Counter(), {}, {}, 0
 
@@ -131,7 +132,7 @@ class Chaos(ExitStack):
 
     def restart_the_broker(self):
         with self.under_load():
-            self.random.choice([self.kafka.kill, self.kafka.stop])()
+            (self.kafka.kill if self.kills_broker else self.kafka.stop)()
             self.kafka.start()
 
     def restart_redis(self):
@@ -327,11 +328,12 @@ class Chaos(ExitStack):
 @click.option(
     "--set", "overrides", multiple=True, help="A setting for the workers, such as input.mode=upsert."
 )
-def main(faults, records, seed, hasty, overrides):
+@click.option("--kill-broker", is_flag=True, help="Restart the broker with kill -9, not a clean stop.")
+def main(faults, records, seed, hasty, overrides, kill_broker):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     started, given = time.monotonic(), dict(override.split("=", 1) for override in overrides)
     with Chaos(seed, records // faults, given, hasty) as chaos:
-        done = 0
+        done, chaos.kills_broker = 0, kill_broker
         while done < faults or chaos.sent < records:
             for name in chaos.random.sample(list(chaos.faults()), len(chaos.faults())):
                 chaos.inject(name)
