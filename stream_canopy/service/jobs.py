@@ -46,6 +46,8 @@ class Jobs:
         if self._planned not in (None, staging.follows):
             self._mirror = Mirror(self._store, self._settings)
         self._planned, model = staging.stamp, self._model()
+        assert self._mirror.tip
+        staging.rest_on(self._mirror.tip)
         ledger, report, events = RedisLedger(self._store, model.space), Report(), 0
         self._pulse.count(model, ledger)
         for plan in model.refine(ledger, progress.time):

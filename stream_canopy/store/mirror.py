@@ -3,6 +3,7 @@
 The change log names what changed and holds no content, so a deleted record leaves nothing in it.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -72,9 +73,9 @@ class Mirror:
                 if self.model is None or self.tip is None:
                     self._load(tip)
                 else:
-                    patch = Patch()
-                    tip = self._follow(self.tip, self._doubtful or Entry(), patch)
-                    self.model.restore(patch)
+                    reading = _Reading(self._store)
+                    tip = reading.follow(self.tip, self._doubtful or Entry())
+                    self.model.restore(reading.patch)
                     self.tip = tip
                 self._doubtful = None
                 return
@@ -86,60 +87,87 @@ class Mirror:
         self.tip = self.model = None
         self.sync()
 
+    def _read_tip(self) -> Tip | None:
+        with self._store.redis() as client:
+            return _as_tip(client.hget(self._store.keys.head, "tip"))
+
     def _load(self, tip: Tip | None) -> None:
-        store, keys = self._store, self._store.keys
+        store, keys, reading = self._store, self._store.keys, _Reading(self._store)
         with store.redis() as client:
             store.check_format(client.hget(keys.meta, "format"))
-            packed = client.hget(keys.head, "shape")
+        (packed,) = reading.some(keys.head, ["shape"])
         if tip is None or packed is None:
             self.tip, self.model = tip, None
             return
         shape = Shape.unpack(packed)
         model = open_model(shape.run_with(self._settings) if self._settings else shape, random_ids)
-        patch = Patch(kept=dict(get_all(store, keys.kept)))
+        patch = reading.patch
+        patch.kept = dict(reading.whole(keys.kept))
         patch.cluster_of = dict.fromkeys(patch.kept)
-        for record, cluster in get_all(store, keys.records).items():
+        for record, cluster in reading.whole(keys.records).items():
             patch.cluster_of[record] = cluster.decode()
-        everything = Entry(list(get_all(store, keys.origins)), [], list(get_all(store, keys.labellers)))
-        tip = self._follow(tip, everything, patch)
+        everything = Entry(list(reading.whole(keys.origins)), [], list(reading.whole(keys.labellers)))
+        tip = reading.follow(tip, everything)
         model.restore(patch)
         self.tip, self.model = tip, model
 
-    def _follow(self, tip: Tip, wanted: Entry, patch: Patch) -> Tip:
+
+class _Reading:
+    """Makes a patch of one moment out of many reads.
+
+    Redis can lose its last writes in between, and the log then names nothing that they changed. So each read
+    also gives the tip at its time, which must still be in the log at the end.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store, self.patch = store, Patch()
+        self._tips: set[bytes | None] = set()
+
+    def some(self, key: str, fields: Sequence[str]) -> list[bytes | None]:
+        return get_many(self._store, key, fields, self._tips)
+
+    def whole(self, key: str) -> dict[str, bytes]:
+        return get_all(self._store, key, self._tips)
+
+    def follow(self, tip: Tip, wanted: Entry) -> Tip:
         """Reads what is wanted, then what changed meanwhile, until a pass in which nothing did."""
         while True:
-            self._read(wanted, patch)
-            latest = self._read_tip()
-            if latest == tip:
+            self._read(wanted)
+            seen, self._tips = set(map(_as_tip, self._tips)), set()
+            if seen == {tip}:
                 return tip
-            if latest is None or latest.number <= tip.number:
-                raise _Lost
-            entries = get_many(self._store, self._store.keys.log, range(tip.number, latest.number + 1))
-            stamps = [entry and entry[:STAMP_LENGTH].decode() for entry in entries]
-            if None in stamps or (stamps[0], stamps[-1]) != (tip.stamp, latest.stamp):
-                raise _Lost
-            tip, wanted = latest, Entry()
-            for entry in filter(None, entries[1:]):
-                wanted.extend(msgspec.msgpack.decode(entry[STAMP_LENGTH:], type=Entry))
+            tip, wanted = self._since(tip, seen)
 
-    def _read(self, wanted: Entry, patch: Patch) -> None:
-        store, keys = self._store, self._store.keys
+    def _since(self, tip: Tip, seen: set[Tip | None]) -> tuple[Tip, Entry]:
+        """The latest of these tips and what changed up to it, if all are of one history with `tip`."""
+        latest = max(filter(None, seen), default=tip)
+        numbers = range(tip.number, latest.number + 1)
+        entries = list(filter(None, get_many(self._store, self._store.keys.log, numbers)))
+        history = set(map(Tip, numbers, (entry[:STAMP_LENGTH].decode() for entry in entries)))
+        if len(entries) < len(numbers) or not history >= {tip, *seen}:
+            raise _Lost
+        changed = Entry()
+        for entry in entries[1:]:
+            changed.extend(msgspec.msgpack.decode(entry[STAMP_LENGTH:], type=Entry))
+        return latest, changed
+
+    def _read(self, wanted: Entry) -> None:
+        keys, patch = self._store.keys, self.patch
         canopies, records, groups = (list(set(ids)) for ids in msgspec.structs.astuple(wanted))
-        origins, centers = get_many(store, keys.origins, canopies), get_many(store, keys.centers, canopies)
+        origins, centers = self.some(keys.origins, canopies), self.some(keys.centers, canopies)
         for canopy, origin, center in zip(canopies, origins, centers, strict=True):
             group, born = msgspec.msgpack.decode(origin) if origin else ("", 0)
             patch.canopies[canopy] = StoredCanopy(group, born, center) if origin and center else None
-        patch.kept.update(zip(records, get_many(store, keys.kept, records), strict=True))
-        for record, cluster in zip(records, get_many(store, keys.records, records), strict=True):
+        patch.kept.update(zip(records, self.some(keys.kept, records), strict=True))
+        for record, cluster in zip(records, self.some(keys.records, records), strict=True):
             patch.cluster_of[record] = cluster.decode() if cluster else None
-        pointers = [(pointer or b"").decode().split() for pointer in get_many(store, keys.labellers, groups)]
-        pieces = iter(get_many(store, keys.pieces, [field for fields in pointers for field in fields]))
+        pointers = [(pointer or b"").decode().split() for pointer in self.some(keys.labellers, groups)]
+        pieces = iter(self.some(keys.pieces, [field for fields in pointers for field in fields]))
         for group, fields in zip(groups, pointers, strict=True):
             patch.labellers[group] = b"".join([next(pieces) or b"" for _ in fields]) or None
-        patch.marks = {mark: int(value) for mark, value in get_all(store, keys.marks).items()}
+        patch.marks = {mark: int(value) for mark, value in self.whole(keys.marks).items()}
 
-    def _read_tip(self) -> Tip | None:
-        with self._store.redis() as client:
-            stored = client.hget(self._store.keys.head, "tip")
-        number, _, stamp = (stored or b"").decode().partition(" ")
-        return Tip(int(number), stamp) if stored else None
+
+def _as_tip(stored: bytes | None) -> Tip | None:
+    number, _, stamp = (stored or b"").decode().partition(" ")
+    return Tip(int(number), stamp) if stored else None

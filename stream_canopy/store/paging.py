@@ -7,32 +7,35 @@ from stream_canopy.store.connection import Store
 
 _FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 64, 5000, 2_000_000
 
+# Collects the log's tip as it was at each page, for a reader that must know which history it has read.
+Tips = set[bytes | None] | None
 
-def get_many(store: Store, key: str, fields: Sequence[str] | Sequence[int]) -> list[bytes | None]:
+
+def get_many(
+    store: Store, key: str, fields: Sequence[str] | Sequence[int], tips: Tips = None
+) -> list[bytes | None]:
     values: list[bytes | None] = []
     size = _FIRST_PAGE
-    with store.redis() as client:
-        while len(values) < len(fields):
-            page = client.hmget(key, fields[len(values) : len(values) + size])
-            values += page
-            size = _next_size(size, sum(map(len, filter(None, page))))
+    while len(values) < len(fields):
+        page = _read(store, tips, "hmget", key, fields[len(values) : len(values) + size])
+        values += page
+        size = _next_size(size, sum(map(len, filter(None, page))))
     return values
 
 
-def scan(store: Store, key: str) -> Iterator[dict[bytes, bytes]]:
+def scan(store: Store, key: str, tips: Tips = None) -> Iterator[dict[bytes, bytes]]:
     """Every field that is in the hash throughout, at least once."""
     cursor, size = 0, _FIRST_PAGE
     while True:
-        with store.redis() as client:
-            cursor, page = client.hscan(key, cursor, count=size)
+        cursor, page = _read(store, tips, "hscan", key, cursor, None, size)
         yield page
         if not cursor:
             return
         size = _next_size(size, sum(map(len, page.values())))
 
 
-def get_all(store: Store, key: str) -> dict[str, bytes]:
-    return {field.decode(): value for page in scan(store, key) for field, value in page.items()}
+def get_all(store: Store, key: str, tips: Tips = None) -> dict[str, bytes]:
+    return {field.decode(): value for page in scan(store, key, tips) for field, value in page.items()}
 
 
 def set_many(store: Store, key: str, values: Mapping[Any, bytes]) -> None:
@@ -44,6 +47,17 @@ def set_many(store: Store, key: str, values: Mapping[Any, bytes]) -> None:
             if number == len(values) or len(page) == _LARGEST_PAGE or size > _PAGE_BYTES:
                 client.hset(key, mapping=page)
                 page, size = {}, 0
+
+
+def _read(store: Store, tips: Tips, command: str, *arguments: Any) -> Any:
+    with store.redis() as client:
+        if tips is None:
+            return getattr(client, command)(*arguments)
+        # One pipeline, so that both come from one server.
+        pipeline = getattr(client.pipeline(transaction=False), command)(*arguments)
+        page, tip = pipeline.hget(store.keys.head, "tip").execute()
+    tips.add(tip)
+    return page
 
 
 def _next_size(size: int, page_bytes: int) -> int:

@@ -37,6 +37,10 @@ class Staging:
         self._changes, sealed = self._call({})  # the commits that had changed the model when it began
         self.follows: str = sealed.decode()  # the stamp of the refinement before
 
+    def rest_on(self, tip: tuple[int, str]) -> None:
+        """Ties the refinement to the log entry that its model was read at. If Redis loses that, it fails."""
+        self._call({"tip": list(tip)})
+
     def add(self, plan: "Plan") -> None:
         events, merged, moves = plan.events, plan.merged, plan.moves
         pointers = self._store_pieces(

@@ -1,6 +1,6 @@
 """Real workers and real scripts, interleaved call by call by a seeded scheduler that also injects faults.
 
-Kafka is in memory. `python -m tests.faults.simulation 5000` runs that many seeds.
+Kafka is in memory. `python -m tests.faults.simulation [FIRST] END [STEP]` runs that range of seeds.
 """
 
 import json
@@ -8,6 +8,7 @@ import logging
 import random
 import sys
 import threading
+import traceback
 from collections import Counter
 from contextlib import contextmanager
 from itertools import combinations
@@ -19,11 +20,23 @@ from stream_canopy.errors import Unavailable
 from stream_canopy.service.worker import Worker
 from stream_canopy.store import archive, commit
 from stream_canopy.store.connection import Store
+from stream_canopy.store.keys import Keys
 from tests.servers.memory import FAIL, LOSE_REPLY, MemoryKafka
 from tests.servers.redis import RedisServer, redis_or_valkey
 from tests.service.harness import InlineRefiner, Rig
 
 T1, T2, PARTITIONS, WORKERS, TICKS = 3, 2, 4, 3, 700
+
+
+def snapshot(model):
+    return {key: model.redis.dump(key) for key in model.redis.keys(model.key("*"))}
+
+
+def roll_back(model, dumps):
+    pipeline = model.redis.pipeline().delete(*Keys.of(model.name))
+    for key, dumped in dumps.items():
+        pipeline.restore(key, 0, dumped)
+    pipeline.execute()
 
 
 class Killed(BaseException):
@@ -187,14 +200,10 @@ class World:
             self.kafka.expel(actor.broker)
 
     def _remember(self):
-        self.snapshot = {
-            key: self.model.redis.dump(key) for key in self.model.redis.keys(self.model.key("*"))
-        }
+        self.snapshot = snapshot(self.model)
 
     def _roll_back(self):
-        archive.delete(Store(self.model.settings()))
-        for key, dumped in self.snapshot.items():
-            self.model.redis.restore(key, 0, dumped)
+        roll_back(self.model, self.snapshot)
 
     def _lose_offsets(self):
         self.kafka.delete_group(self.model.name)
@@ -286,8 +295,14 @@ class World:
 
 if __name__ == "__main__":
     logging.disable()
+    seeds, failed = range(*map(int, sys.argv[1:])), []
     with RedisServer(binary=redis_or_valkey()) as server:
-        for seed in range(int(sys.argv[1])):
+        for seed in seeds:
             print(f"\rseed {seed}", end="", flush=True)
-            World(server.url, seed).run()
-    print(": all passed")
+            try:
+                World(server.url, seed).run()
+            except Exception:
+                failed.append(seed)
+                traceback.print_exc()
+    print(f"\r{len(seeds) - len(failed)} of {len(seeds)} seeds passed")
+    sys.exit(f"These failed: {failed}" if failed else 0)

@@ -7,7 +7,7 @@ from stream_canopy.store import connection
 from tests.faults.simulation import World
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 215, 231])
 def test_nothing_is_lost_or_repeated_in_any_interleaving(redis_server, seed):
     World(redis_server.url, seed).run()
 

@@ -14,6 +14,9 @@ end
 
 -- The step shows a write that Redis has lost.
 if head('staging') ~= request.stamp .. ' ' .. (request.step - 1) then return false end
+if request.tip and string.sub(call('HGET', key.log, request.tip[1]) or '', 1, STAMP_LENGTH) ~= request.tip[2] then
+  return false
+end
 call('HSET', key.head, 'staging', request.stamp .. ' ' .. request.step)
 
 if request.pieces then
@@ -22,7 +25,7 @@ if request.pieces then
 elseif request.seal then
   if call('EXISTS', key.staged) == 1 then call('RENAME', key.staged, key.queue) end
   call('HSET', key.head, 'sealed', request.stamp, 'staged_pieces', '', unpack(request.seal))
-else
+elseif not request.tip then
   call('RPUSH', key.staged, ARGV[2])
 end
 return 1
