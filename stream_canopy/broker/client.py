@@ -40,7 +40,7 @@ class Membership:
 
 
 class Consumer(Protocol):
-    """Reads the input topic, read_committed, and only from offsets that it was given."""
+    """Reads one topic, read_committed, and only from offsets that it was given."""
 
     membership: Membership
 
@@ -96,9 +96,11 @@ class Client(Protocol):
     def size_limit(self, topic: str) -> int | None:
         """The topic's max.message.bytes, where the account may read it."""
 
-    def spans(self, topic: str, partitions: Sequence[int]) -> dict[int, Span]: ...
+    def spans(self, topic: str, partitions: Sequence[int], stable: bool = True) -> dict[int, Span]:
+        """Unless `stable`, they end after the messages of open transactions too."""
 
-    def consumer(self) -> Consumer: ...
+    def consumer(self, output: str | None = None) -> Consumer:
+        """Of the input topic, or of an output topic, with its headers."""
 
     def producer(self, plan: ProducerPlan) -> Producer:
         """Ends any transaction that an earlier producer left open under the same id."""

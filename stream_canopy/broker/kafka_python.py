@@ -152,18 +152,20 @@ class KafkaPython:
             return int(configs["topic"][topic]["max.message.bytes"]["value"])
         return None
 
-    def spans(self, topic: str, partitions: Sequence[int]) -> dict[int, Span]:
+    def spans(self, topic: str, partitions: Sequence[int], stable: bool = True) -> dict[int, Span]:
         def offsets(spec: OffsetSpec) -> dict[int, int]:
             asked = {TopicPartition(topic, partition): spec for partition in partitions}
-            found = self._admin.list_partition_offsets(asked, "read_committed")
+            found = self._admin.list_partition_offsets(
+                asked, "read_committed" if stable else "read_uncommitted"
+            )
             return {at.partition: answer.offset for at, answer in found.items()}
 
         with self.doing(f"look up the offsets of topic {topic}", "Describe"):
             first, end = offsets(OffsetSpec.EARLIEST), offsets(OffsetSpec.LATEST)
         return {partition: Span(first[partition], end[partition]) for partition in partitions}
 
-    def consumer(self) -> "_Consumer":
-        return _Consumer(self)
+    def consumer(self, output: str | None = None) -> "_Consumer":
+        return _Consumer(self, output)
 
     def producer(self, plan: ProducerPlan) -> "_Producer":
         return _Producer(self, plan)
@@ -179,9 +181,9 @@ def _stamped(topic: str, positions: Mapping[int, Position]) -> dict[TopicPartiti
 
 
 class _Consumer(library.ConsumerRebalanceListener):
-    def __init__(self, client: KafkaPython) -> None:
+    def __init__(self, client: KafkaPython, output: str | None) -> None:
         self._client = client
-        self._topic = client.kafka.topics.input
+        self._topic, self._with_headers = output or client.kafka.topics.input, output or client.with_headers
         self._library: Any = None
         self._joining = False
         self._sought: list[TopicPartition] = []
@@ -237,7 +239,7 @@ class _Consumer(library.ConsumerRebalanceListener):
         def column(name: str) -> list[Any]:
             return list(map(attrgetter(name), records))
 
-        headers = column("headers") if self._client.with_headers else None
+        headers = column("headers") if self._with_headers else None
         return Run(partition, column("offset"), column("key"), column("value"), column("timestamp"), headers)
 
     def positions(self) -> dict[int, int]:

@@ -71,7 +71,7 @@ _PRODUCER = {
     "queue.buffering.max.messages": 0,
     "queue.buffering.max.kbytes": 2**31 - 1,
 }
-_READ_COMMITTED = library.IsolationLevel.READ_COMMITTED
+_ISOLATION = {True: library.IsolationLevel.READ_COMMITTED, False: library.IsolationLevel.READ_UNCOMMITTED}
 
 
 class Librdkafka:
@@ -81,6 +81,8 @@ class Librdkafka:
         self.options = security_options(kafka, _SECURITY_NAMES) | passed_through(kafka)
         if "log.level" in self.options:
             self.options["log_level"] = self.options.pop("log.level")
+        # Even at level 0 the library writes a fenced producer's error to stderr. Nobody reads this queue.
+        self.options.setdefault("log.queue", not self.options.keys() & {"log_level", "debug"})
         self._complaints: list[KafkaError] = []
         self._admin = self.build(AdminClient, {"error_cb": self._complaints.append})
         self._has_controller = False
@@ -168,11 +170,11 @@ class Librdkafka:
                 return int(config.result()["max.message.bytes"].value)
         return None
 
-    def spans(self, topic: str, partitions: Sequence[int]) -> dict[int, Span]:
+    def spans(self, topic: str, partitions: Sequence[int], stable: bool = True) -> dict[int, Span]:
         def offsets(spec: OffsetSpec) -> dict[int, int]:
             asked = {TopicPartition(topic, partition): spec for partition in partitions}
             found = self._admin.list_offsets(
-                asked, isolation_level=_READ_COMMITTED, request_timeout=REQUEST_TIMEOUT
+                asked, isolation_level=_ISOLATION[stable], request_timeout=REQUEST_TIMEOUT
             )
             return {at.partition: future.result().offset for at, future in found.items()}
 
@@ -180,8 +182,8 @@ class Librdkafka:
             first, end = offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())
         return {partition: Span(first[partition], end[partition]) for partition in partitions}
 
-    def consumer(self) -> "_Consumer":
-        return _Consumer(self)
+    def consumer(self, output: str | None = None) -> "_Consumer":
+        return _Consumer(self, output)
 
     def producer(self, plan: ProducerPlan) -> "_Producer":
         return _Producer(self, plan)
@@ -195,9 +197,9 @@ def _stamped(topic: str, positions: Mapping[int, Position]) -> list[TopicPartiti
 
 
 class _Consumer:
-    def __init__(self, client: Librdkafka) -> None:
+    def __init__(self, client: Librdkafka, output: str | None) -> None:
         self._client = client
-        self._topic = client.kafka.topics.input
+        self._topic, self._with_headers = output or client.kafka.topics.input, output or client.with_headers
         self._consumer = client.build(library.Consumer, _CONSUMER | {"group.id": client.kafka.group_id})
         self._positions: dict[int, int] = {}
         # The rebalance callback reports the first. librdkafka looks up the group even if it never joins.
@@ -257,7 +259,7 @@ class _Consumer:
             return list(map(getter, messages))
 
         timestamps = list(map(itemgetter(1), map(Message.timestamp, messages)))
-        headers = column(Message.headers) if self._client.with_headers else None
+        headers = column(Message.headers) if self._with_headers else None
         keys, values = column(Message.key), column(Message.value)
         return Run(partition, column(Message.offset), keys, values, timestamps, headers)
 

@@ -1,12 +1,12 @@
 """The `Broker` protocol on top of either library."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from stream_canopy.broker.client import Client, Consumer
 from stream_canopy.broker.protocol import Interrupted, OutOfRange, Position
 from stream_canopy.broker.publisher import FRAMING, Background, Publisher, in_thread
-from stream_canopy.broker.topics import InputTopic
+from stream_canopy.broker.topics import InputTopic, read_whole
 from stream_canopy.config.schema import KafkaSettings
 from stream_canopy.errors import CanopyError, Unavailable
 from stream_canopy.formats.wire import Outgoing, Run
@@ -67,6 +67,7 @@ class Member(InputTopic):
         with suppress(OutOfRange):
             self._consumer.poll(1, 0)
         self._taken = self._consumer.membership
+        self._publisher.release_offsets(self._taken)
         self._astray = False
         return sorted(self._taken.partitions)
 
@@ -74,7 +75,7 @@ class Member(InputTopic):
         try:
             found = self._consumer.committed(partitions) if partitions else {}
         except Unavailable:
-            self._publisher.release_offsets(self._taken)
+            self._publisher.met_outage = True
             raise
         if self._publisher.released:
             # The release may have undone the offsets of a transaction whose outputs stand.
@@ -112,6 +113,9 @@ class Member(InputTopic):
             self._consumer.commit(positions)
         except Unavailable as error:
             raise Interrupted(str(error)) from error
+
+    def read_output(self, topic: str) -> Generator[list[Run], None, None]:
+        return read_whole(self._client, topic)
 
     def _confirm_if_possible(self) -> None:
         with suppress(CanopyError):

@@ -1,6 +1,6 @@
 """The little that a worker needs of Kafka."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from stream_canopy.errors import Unavailable
@@ -94,6 +94,9 @@ class Broker(Protocol):
 
         The worker may poll and decode in between.
         """
+
+    def read_output(self, topic: str) -> Generator[list[Run], None, None]:
+        """An output topic's messages so far, with headers, a short poll at a time. Waits out transactions."""
 
     def close(self) -> None:
         """Leaves the group at once."""

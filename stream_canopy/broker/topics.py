@@ -1,10 +1,10 @@
 """Topics, as anyone may see them without joining the group."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 
-from stream_canopy.broker.client import REQUEST_TIMEOUT, Client, Topic
+from stream_canopy.broker.client import COMMITTED_TIMEOUT, REQUEST_TIMEOUT, Client, Topic
 from stream_canopy.broker.protocol import OutOfRange, Span, TopicMissing
 from stream_canopy.errors import Unavailable
 from stream_canopy.formats.wire import Run
@@ -23,6 +23,29 @@ def ensure(client: Client, topic: str, partitions: int | None, config: Mapping[s
         if time.monotonic() > deadline:
             raise Unavailable(f"topic {topic} was created, but Kafka does not list it yet")
         time.sleep(0.02)
+
+
+def read_whole(client: Client, output: str) -> Generator[list[Run], None, None]:
+    """See `Broker.read_output`."""
+    topic = client.describe(output)
+    spans = client.spans(output, range(topic.partitions), stable=False) if topic else {}
+    if not (positions := {p: span.first for p, span in spans.items() if span.first < span.end}):
+        return
+    with closing(client.consumer(output)) as consumer:
+        consumer.seek(positions)
+        moved_at = time.monotonic()
+        while any(offset < spans[partition].end for partition, offset in positions.items()):
+            asked_at = time.monotonic()
+            try:
+                runs = consumer.poll(5000, 0.02)
+            except OutOfRange:
+                raise Unavailable(f"retention moved the start of topic {output}") from None
+            before, positions = positions, consumer.positions()
+            if positions != before:
+                moved_at = asked_at
+            elif asked_at - moved_at > COMMITTED_TIMEOUT:
+                raise Unavailable(f"a transaction in topic {output} does not end")
+            yield runs
 
 
 class InputTopic:

@@ -90,9 +90,18 @@ def compare(
         events.append(live[cluster])
     for cluster in sorted(before.keys() - live.keys()):
         name = "merged" if cluster in succession.merged else "retired"
-        nothing: Summary = {"size": 0, "center": None, "canopies": [], "examples": []}
-        events.append(_event(cluster, name, before[cluster], nothing, links))
+        events.append(_event(cluster, name, before[cluster], _nothing(), links))
     return live, events
+
+
+def retirement(last: ClusterEvent) -> ClusterEvent:
+    """The event that ends a cluster, from its latest one."""
+    group = {"group": last["group"]} if "group" in last else {}
+    return _event(last["cluster"], "retired", last, _nothing(), {}) | group
+
+
+def _nothing() -> Summary:
+    return {"size": 0, "center": None, "canopies": [], "examples": []}
 
 
 def _event(

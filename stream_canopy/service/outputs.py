@@ -18,6 +18,7 @@ from stream_canopy.spaces.base import Ints
 class Outputs:
     def __init__(self, settings: Settings, broker: Broker) -> None:
         self._topics, self._format, self._broker = settings.kafka.topics, settings.output.format, broker
+        self.signature = ("model", settings.name.encode())  # the header of a cluster event
 
     def of_batch(
         self, runs: Sequence[Run], assignments: Assignments | None, rows: Ints, rejected: Mapping[int, str]
@@ -44,7 +45,9 @@ class Outputs:
     def of_change(self, change: Change) -> list[Outgoing]:
         outgoing = []
         if change.events and (topic := self._topics.clusters):
-            outgoing.append(Outgoing(topic, *encode_events(change.events, self._format, self._limit(topic))))
+            room = self._limit(topic) - sum(map(len, self.signature)) - 8
+            keys, values = encode_events(change.events, self._format, room)
+            outgoing.append(Outgoing(topic, keys, values, [(self.signature,)] * len(keys)))
         if change.assignments and (topic := self._topics.assignments):
             outgoing.append(self._assigned(topic, change.assignments))
         return outgoing

@@ -13,6 +13,7 @@ from stream_canopy.engine.model import Model
 from stream_canopy.service.jobs import Refined
 from stream_canopy.service.outputs import Outputs
 from stream_canopy.service.partitions import Partitions
+from stream_canopy.service.reconcile import Reconciler
 from stream_canopy.service.refiner import Refiner
 from stream_canopy.store import plans
 from stream_canopy.store.commit import Commit
@@ -34,10 +35,11 @@ class Upkeep:
         partitions: Partitions,
         outputs: Outputs,
         refiner: Refiner,
+        reconciler: Reconciler,
         now: Callable[[], float],
     ) -> None:
         self._settings, self._store, self._mirror, self._partitions = settings, store, mirror, partitions
-        self._outputs, self._refiner, self._now = outputs, refiner, now
+        self._outputs, self._refiner, self._reconciler, self._now = outputs, refiner, reconciler, now
         self._due = now() + settings.refine.every
         self._running: str | None = None
         self._next = self._first = "expired" if settings.canopy.expire_after else "refine"
@@ -46,7 +48,12 @@ class Upkeep:
         self.failure: str | None = None  # of the latest job
 
     def is_busy(self) -> bool:
-        return 0 in self._partitions.cursors and bool(self._partitions.queued or self._expired.canopies)
+        waiting = self._partitions.queued or self._expired.canopies or self.is_reconciling()
+        return 0 in self._partitions.cursors and bool(waiting)
+
+    def is_reconciling(self) -> bool:
+        model = self._mirror.model
+        return model is not None and 0 in self._partitions.cursors and self._reconciler.is_busy(model)
 
     def hurry(self) -> None:
         self._due = min(self._due, self._now())
@@ -57,6 +64,8 @@ class Upkeep:
         if model is None or 0 not in self._partitions.cursors:
             if self._partitions.cursors:  # none are owned in the middle of a rebalance
                 self.close()
+        elif self._reconciler.is_busy(model):
+            self._reconciler.step(model)
         elif self._partitions.queued:
             self._commit_page(model)
         elif self._expired.canopies:
@@ -111,6 +120,7 @@ class Upkeep:
 
     def close(self) -> None:
         self._refiner.close()
+        self._reconciler.close()
         self._running, self._next, self._expired = None, self._first, limits.Stale([], 0.0)
         self.failure = None
 

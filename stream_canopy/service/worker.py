@@ -21,6 +21,7 @@ from stream_canopy.service import intake
 from stream_canopy.service.fit import FitWatch
 from stream_canopy.service.outputs import Outputs
 from stream_canopy.service.partitions import Partitions, Refused, Stale
+from stream_canopy.service.reconcile import Reconciler
 from stream_canopy.service.refiner import Refiner
 from stream_canopy.service.upkeep import Upkeep
 from stream_canopy.service.vitals import Vitals
@@ -62,7 +63,10 @@ class Worker:
         self._mirror = Mirror(store, settings)
         self._partitions = Partitions(settings, broker, store, self._mirror, self.vitals.heartbeat.worker)
         self._reader, self._outputs = MessageReader(settings), Outputs(settings, broker)
-        self._upkeep = Upkeep(settings, store, self._mirror, self._partitions, self._outputs, refiner, now)
+        reconciler = Reconciler(settings, broker, store, self._partitions, now)
+        self._upkeep = Upkeep(
+            settings, store, self._mirror, self._partitions, self._outputs, refiner, reconciler, now
+        )
         self._intake, self._warm_up = intake.Intake(), WarmUp(settings)
         self._reservoirs, self._fit = Reservoirs(), FitWatch(store)
         self._taken = self._until_idle = False
@@ -287,7 +291,7 @@ class Worker:
 
     def _stop_if_done(self) -> None:
         progress = self._partitions.progress()
-        if progress.lag and not self._full:
+        if (progress.lag and not self._full) or self._upkeep.is_reconciling():
             return
         if self._upkeep.failure:
             raise CanopyError("the last refinement failed; every record is counted")

@@ -277,8 +277,17 @@ def test_offsets_that_cannot_be_read_are_released_without_forgetting_a_publish(r
         patch.setattr(member._consumer, "committed", withheld)
         with pytest.raises(Unavailable):
             member.committed([0, 1])
-    member.confirm()
+    member.take()
     assert member.committed([0, 1]) == {0: Position(1, "stamp")}
     assert rig.published() == [b"once"]
     monkeypatch.setattr(member._consumer, "committed", lambda partitions: {})
     assert member.committed([0, 1]) == {0: Position(1, "stamp")}
+
+
+def test_an_output_topic_is_read_to_its_end_with_headers_and_without_what_was_aborted(rig):
+    member = rig.join()
+    assert list(member.read_output(rig.assignments)) == []
+    for value, outcome in ((b"a", "commit"), (b"undone", "abort"), (b"b", "commit")):
+        rig.kafka.produce(rig.assignments, [value], [b"key"], headers=[("h", b"1")], transaction=outcome)
+    runs = [run for runs in member.read_output(rig.assignments) for run in runs]
+    assert values(runs) == [b"a", b"b"] and runs[0].headers[0] == [("h", b"1")]

@@ -253,15 +253,22 @@ class _Client:
     def size_limit(self, topic):
         return int(self.kafka.topic_config(topic)["max.message.bytes"])
 
-    def spans(self, topic, partitions):
+    def spans(self, topic, partitions, stable=True):
         with self.request("spans"):
             logs = self.kafka.logs(topic)
             if max(partitions) >= len(logs):
                 raise Unavailable("no such partition")
-            return {p: Span(logs[p].first, logs[p].stable_end()) for p in partitions}
+            return {
+                p: Span(logs[p].first, logs[p].stable_end() if stable else len(logs[p].slots))
+                for p in partitions
+            }
 
-    def consumer(self):
-        self.last_consumer = _Consumer(self)
+    def consumer(self, output=None):
+        if output:
+            return _Consumer(self, output, with_headers=True)
+        self.last_consumer = _Consumer(
+            self, self.settings.kafka.topics.input, self.settings.input.schema_registry
+        )
         return self.last_consumer
 
     def producer(self, plan):
@@ -274,9 +281,9 @@ class _Client:
 
 
 class _Consumer:
-    def __init__(self, client):
+    def __init__(self, client, topic, with_headers):
         self._client, self._kafka = client, client.kafka
-        self._topic = client.settings.kafka.topics.input
+        self._topic, self._with_headers = topic, with_headers
         self._group = client.kafka.groups[client.settings.kafka.group_id]
         self._positions = {}
         self._subscribed = False
@@ -335,7 +342,7 @@ class _Consumer:
     def _columns(self, partition, messages):
         rows = [(m.offset(), m.key(), m.value(), m.timestamp()[1], m.headers()) for m in messages]
         *columns, headers = map(list, zip(*rows, strict=True))
-        return Run(partition, *columns, headers if self._client.settings.input.schema_registry else None)
+        return Run(partition, *columns, headers if self._with_headers else None)
 
     def positions(self):
         return dict(self._positions)
