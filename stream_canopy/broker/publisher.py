@@ -60,7 +60,7 @@ class Publisher:
         self._started = self._landed = 0.0
         self._plan: ProducerPlan | None = None
         self.confirmed: dict[int, Position] = {}
-        self.released = self.met_outage = False
+        self.released = self.met_outage = self._unreleased = False
 
     def ready(self) -> None:
         """Settles what is in flight. Unless that went well, replaces the producer, which aborts it."""
@@ -79,6 +79,7 @@ class Publisher:
                 # One partition keeps a merge's events in order. Compaction keeps each cluster's last one.
                 ensure(self._client, topic, 1, {"cleanup.policy": "compact"})
             self.limits[topic] = min(self._client.size_limit(topic) or limit, limit)
+        self._unreleased = self.transactional and self._plan is not None
         self._open()
 
     def _open(self) -> None:
@@ -105,37 +106,46 @@ class Publisher:
                 producer.flush()
             self.confirmed |= positions
 
-        self._launch(publish)
+        self._flight = self._launch(publish)
 
     def release_offsets(self, held: Membership) -> None:
-        """Starts an aborted transaction, whose marker ends any offsets that this producer left pending.
+        """After a failure, aborts an empty transaction, which ends any offsets that the id left pending.
 
-        A broker that is killed as it completes a transaction can come back without that transaction's marker
-        in the group's offsets. It then withholds them from every reader, with no timeout.
+        Kafka 4.3 drops a transaction's marker for a partition that is offline (KAFKA-20734). It then
+        withholds those offsets for ever, or the id's next commit makes an aborted batch pass for published.
         """
-        if not (self.transactional and held.partitions and (producer := self._producer)) or self._flight:
+        if not (self._unreleased and held.metadata and (producer := self._producer)):
             return
 
         def abort() -> None:
             producer.begin()
-            producer.send_offsets({held.partitions[0]: Position(0, "")}, held)
+            producer.send_offsets({0: Position(0, "")}, held)
             producer.abort()
 
         self.released = True
-        self._launch(abort)
+        self._await(self._launch(abort))
+        self._unreleased = False
 
-    def _launch(self, work: Callable[[], None]) -> None:
+    def _launch(self, work: Callable[[], None]) -> Future[None]:
         def timed() -> None:
             work()
             self._landed = time.monotonic()
 
         self._started = time.monotonic()
-        self._flight = self._background(timed)
+        return self._background(timed)
 
     def finish(self) -> None:
         flight, self._flight = self._flight, None
         if flight is None:
             return
+        self._await(flight)
+        if self._timeout > self._usual_timeout and self._landed - self._started < self._usual_timeout / 4:
+            self._timeout = self._usual_timeout
+            self._discard()
+            with suppress(Unavailable):
+                self._open()
+
+    def _await(self, flight: Future[None]) -> None:
         try:
             flight.result(2 * self._timeout)
         except (CanopyError, TimeoutError) as error:
@@ -144,11 +154,6 @@ class Publisher:
                 raise
             self._learn_from(error)
             raise Interrupted(str(error) or "Kafka did not confirm a publish in time") from error
-        if self._timeout > self._usual_timeout and self._landed - self._started < self._usual_timeout / 4:
-            self._timeout = self._usual_timeout
-            self._discard()
-            with suppress(Unavailable):
-                self._open()
 
     def _learn_from(self, error: Exception) -> None:
         """The same outbox comes again, so it must not meet the same limit of size or time for ever."""

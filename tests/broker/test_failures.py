@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
+from unittest.mock import Mock
 
 import pytest
 from kafka.producer.transaction_manager import TxnOffsetCommitHandler
@@ -178,32 +179,56 @@ def test_an_outage_raises_unavailable_and_work_goes_on_after_it(name, capfd):
             member.publish(rig.outputs(b"before"), {0: Position(1, "before")})
             member.confirm()
             workers.append((rig, member, sender))
-        kafka.stop()
+        kafka.kill()
         at_once(suffer, workers)
         kafka.start()
         at_once(recover, workers)
     assert capfd.readouterr() == ("", "")
 
 
-def test_offsets_that_no_transaction_will_ever_end_are_released(name, monkeypatch):
-    """A broker gets here by a race when it is killed. This one is told not to check what it is sent."""
-    monkeypatch.setattr(kafka_python, "COMMITTED_TIMEOUT", 1)
-    unchecked = {"transaction.partition.verification.enable": "false"}
-    with KafkaServer(unchecked) as kafka, Rig(kafka, name, "kafka-python") as rig:
-        kafka.create_topic(rig.input)
+class TestOffsetsWhoseMarkerWasLost:
+    """Kafka 4.3 gets here by a race when it is killed. This broker is told not to check what it is sent."""
+
+    @pytest.fixture(scope="class")
+    def kafka(self):
+        with KafkaServer({"transaction.partition.verification.enable": "false"}) as server:
+            yield server
+
+    @pytest.fixture
+    def rig(self, kafka, name):
+        with Rig(kafka, name, "kafka-python") as rig:
+            kafka.create_topic(rig.input, 2)
+            yield rig
+
+    @pytest.fixture
+    def member(self, rig):
+        """It has published once for partition 0, and has left an offset pending in partition 1."""
         member = rig.owner()
         member.publish(rig.outputs(b"once"), {0: Position(1, "stamp")})
         member.confirm()
         wait_until(rig.published, "the markers")
         transactions = member._publisher._producer._producer._transaction_manager
-        offsets = kafka_python._stamped(rig.input, {0: Position(1, "stamp")})
+        offsets = kafka_python._stamped(rig.input, {1: Position(1, "aborted")})
         stray = TxnOffsetCommitHandler(transactions, member._taken.metadata, offsets, None).request
         connections = member._client._admin._manager
         connections.run(connections.send, stray)
+        return member
 
+    def test_they_are_not_withheld_for_ever(self, rig, member, monkeypatch):
+        monkeypatch.setattr(kafka_python, "COMMITTED_TIMEOUT", 1)
         with pytest.raises(Unavailable, match="the group's offsets"):
-            member.committed([0])
-        member.take()
+            member.committed([0, 1])
         monkeypatch.undo()
-        assert member.committed([0]) == {0: Position(1, "stamp")}
+        member.take()
+        assert member.committed([0, 1]) == {0: Position(1, "stamp")}
         assert rig.published() == [b"once"]
+
+    def test_the_next_commit_does_not_make_them_stand(self, rig, member, monkeypatch):
+        monkeypatch.setattr(member._publisher._producer, "begin", Mock(side_effect=Unavailable("down")))
+        member.publish(rig.outputs(b"failed"), {1: Position(1, "aborted")})
+        with pytest.raises(Interrupted):
+            member.confirm()
+        member.take()
+        member.publish(rig.outputs(b"next"), {0: Position(2, "next")})
+        member.confirm()
+        assert member.committed([0, 1]) == {0: Position(2, "next")}

@@ -23,7 +23,7 @@ from scipy.spatial import KDTree
 
 from tests.faults.doomed import STEPS
 from tests.faults.proxy import Proxy
-from tests.servers.kafka import KafkaServer
+from tests.servers.kafka import LOSES_MARKERS, KafkaServer
 from tests.servers.process import HOST, wait_until
 from tests.servers.redis import RedisServer, redis_or_valkey
 from tests.service.harness import Rig
@@ -53,7 +53,6 @@ class Chaos(ExitStack):
         self.workers, self.resumed_after = [], []
         self.sent = 0  # messages that must count
         self.live = {}  # upsert mode: each id's vector
-        self.kills_broker = False  # see the limits in docs/guarantees.md
         self.may_repeat = False  # within the known limits of the protocol
         self._times_seen, self._told, self._founders, self._first_unchecked = Counter(), {}, {}, 0
 
@@ -79,6 +78,7 @@ class Chaos(ExitStack):
             self.stop_across_a_rebalance,
             self.join_and_leave,
             self.restart_the_broker,
+            self.kill_the_broker,
             self.restart_redis,
             self.fail_over_and_lose_the_tail,
             self.lose_replies,
@@ -132,7 +132,13 @@ class Chaos(ExitStack):
 
     def restart_the_broker(self):
         with self.under_load():
-            (self.kafka.kill if self.kills_broker else self.kafka.stop)()
+            self.kafka.stop()
+            self.kafka.start()
+
+    def kill_the_broker(self):
+        self.may_repeat = LOSES_MARKERS
+        with self.under_load():
+            self.kafka.kill()
             self.kafka.start()
 
     def restart_redis(self):
@@ -328,23 +334,23 @@ class Chaos(ExitStack):
 @click.option(
     "--set", "overrides", multiple=True, help="A setting for the workers, such as input.mode=upsert."
 )
-@click.option("--kill-broker", is_flag=True, help="Restart the broker with kill -9, not a clean stop.")
-def main(faults, records, seed, hasty, overrides, kill_broker):
+@click.option("--only", multiple=True, help='A fault to keep to, such as "kill the broker".')
+def main(faults, records, seed, hasty, overrides, only):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     started, given = time.monotonic(), dict(override.split("=", 1) for override in overrides)
     with Chaos(seed, records // faults, given, hasty) as chaos:
-        done, chaos.kills_broker = 0, kill_broker
+        done, names = 0, only or list(chaos.faults())
         while done < faults or chaos.sent < records:
-            for name in chaos.random.sample(list(chaos.faults()), len(chaos.faults())):
+            for name in chaos.random.sample(names, len(names)):
                 chaos.inject(name)
                 done += 1
                 print(f"{done}: {name}; {chaos.sent:,} records", flush=True)
         print(
             f"{done} faults over {chaos.sent:,} records and {len(chaos.model.counts()):,} canopies in "
-            f"{(time.monotonic() - started) / 60:.0f} min: nothing lost or counted twice. After a kill, work "
-            f"resumed in {np.median(chaos.resumed_after):.1f} s (median), "
-            f"{max(chaos.resumed_after):.1f} s at most."
+            f"{(time.monotonic() - started) / 60:.0f} min: nothing lost or counted twice."
         )
+        if waits := chaos.resumed_after:
+            print(f"Work resumed {np.median(waits):.1f} s after a kill (median), {max(waits):.1f} s at most.")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,8 @@ from confluent_kafka.admin import (
 
 from tests.servers.process import HOST, Server, free_port, program, wait_until
 
-VERSION = "4.3.2"
+VERSION = os.environ.get("TEST_KAFKA_VERSION", "4.2.2")
+LOSES_MARKERS = "4.3" <= VERSION <= "4.4.0"  # when it is killed; see docs/guarantees.md
 _POM = f"""<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>stream-canopy</groupId><artifactId>test-broker</artifactId><version>1</version>
