@@ -89,7 +89,8 @@ def _read(
     from stream_canopy.engine.shape import settle
     from stream_canopy.formats.decoded import to_batch
     from stream_canopy.formats.files import Chunk
-    from stream_canopy.spaces.documents import Documents, pick
+    from stream_canopy.spaces.cells import pick
+    from stream_canopy.spaces.documents import Documents
 
     if not any(part.documents for part in parts):
         reasons = (reason for part in parts for reason in part.rejected.values())

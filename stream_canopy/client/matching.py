@@ -10,7 +10,8 @@ from stream_canopy.engine.model import Match, Model
 from stream_canopy.errors import InputError
 from stream_canopy.formats import limits
 from stream_canopy.formats.records import names_of
-from stream_canopy.spaces.documents import Documents, plain
+from stream_canopy.spaces.cells import plain
+from stream_canopy.spaces.documents import Documents
 
 TOO_NESTED = f"a record is nested more than {limits.NESTING} deep"
 _NO_CANOPY = Match([], [], None)

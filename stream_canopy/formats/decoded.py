@@ -6,7 +6,8 @@ import numpy as np
 
 from stream_canopy.engine.batch import Batch
 from stream_canopy.spaces.base import Flags, Floats, Ints, Space
-from stream_canopy.spaces.documents import Documents, pick
+from stream_canopy.spaces.cells import pick
+from stream_canopy.spaces.documents import Documents
 
 
 @dataclass(slots=True)

@@ -7,7 +7,8 @@ import msgspec
 
 from stream_canopy.formats.parsing import BAD_INPUT, too_deep
 from stream_canopy.formats.records import name_of
-from stream_canopy.spaces.documents import follow, plain
+from stream_canopy.spaces.cells import plain
+from stream_canopy.spaces.documents import follow
 
 # How Kafka Connect's StringConverter writes a key with fields.
 _CONNECT_STRUCT = re.compile(r"Struct\{(\w+=.*)\}", re.DOTALL)

@@ -17,7 +17,8 @@ from stream_canopy.formats.payloads import read_payloads
 from stream_canopy.formats.records import Arrivals, RecordReader
 from stream_canopy.formats.wire import Run
 from stream_canopy.spaces.base import Ints
-from stream_canopy.spaces.documents import follow, pick
+from stream_canopy.spaces.cells import pick
+from stream_canopy.spaces.documents import follow
 
 if TYPE_CHECKING:
     from stream_canopy.formats.registry import Registry

@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 
 from stream_canopy.formats.limits import NESTING
-from stream_canopy.spaces.documents import Row, sort_of
+from stream_canopy.spaces.cells import sort_of
+from stream_canopy.spaces.documents import Row
 
 # Each payload's document, and the reasons, by position, for those that have none.
 Parsed = tuple[list[Any], dict[int, str]]

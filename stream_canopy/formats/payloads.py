@@ -13,7 +13,8 @@ from stream_canopy.formats.records import Arrivals
 from stream_canopy.formats.vectors import parse_vectors
 from stream_canopy.spaces import space_type
 from stream_canopy.spaces.base import Ints
-from stream_canopy.spaces.documents import Documents, pick
+from stream_canopy.spaces.cells import pick
+from stream_canopy.spaces.documents import Documents
 
 # Parses the payloads at these positions.
 ParseAt = Callable[[Ints], Parsed]

@@ -12,7 +12,8 @@ from stream_canopy.formats.decoded import Decoded, by_position
 from stream_canopy.formats.times import read_times
 from stream_canopy.formats.where import Where
 from stream_canopy.spaces.base import Flags, Floats, Ints
-from stream_canopy.spaces.documents import Documents, pick, sort_of
+from stream_canopy.spaces.cells import pick, sort_of
+from stream_canopy.spaces.documents import Documents
 
 
 @dataclass(slots=True)

@@ -11,7 +11,8 @@ from stream_canopy.config.schema import SchemaRegistry
 from stream_canopy.errors import SettingsError, Unavailable
 from stream_canopy.formats.avro import AvroSchema
 from stream_canopy.formats.parsing import Parsed, attempt_each, name_bare_values, parse_each
-from stream_canopy.spaces.documents import Row, pick
+from stream_canopy.spaces.cells import pick
+from stream_canopy.spaces.documents import Row
 
 # A frame is byte 0 and a 4-byte id, or byte 1 and a 16-byte GUID.
 _FRAME_BYTES = {b"\0": 5, b"\1": 17}

@@ -19,7 +19,9 @@ import numpy as np
 from stream_canopy.formats.limits import NESTING
 from stream_canopy.formats.parsing import DECODERS, attempt_each, parse_each, too_deep
 from stream_canopy.spaces.base import Flags, Floats, Ints
-from stream_canopy.spaces.documents import Columns, Documents, Positions, Row, pick, widened
+from stream_canopy.spaces.cells import Positions, pick
+from stream_canopy.spaces.documents import Columns, Documents, Row
+from stream_canopy.spaces.numeric import widened
 
 _FEWEST_MESSAGES = 32
 _SAMPLES = 3

@@ -8,7 +8,8 @@ import numpy as np
 
 from stream_canopy.errors import SettingsError
 from stream_canopy.spaces.base import Flags
-from stream_canopy.spaces.documents import Documents, plain
+from stream_canopy.spaces.cells import plain
+from stream_canopy.spaces.documents import Documents
 
 Test = Callable[[Any], bool]
 

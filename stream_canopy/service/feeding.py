@@ -18,7 +18,8 @@ from stream_canopy.formats.payloads import is_numeric
 from stream_canopy.formats.wire import Outgoing
 from stream_canopy.spaces import space_type
 from stream_canopy.spaces.base import Space
-from stream_canopy.spaces.documents import Columns, Row, pick, plain
+from stream_canopy.spaces.cells import pick, plain
+from stream_canopy.spaces.documents import Columns, Row
 
 
 class RowEncoder:

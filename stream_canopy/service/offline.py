@@ -22,7 +22,8 @@ from stream_canopy.formats.decoded import by_position, to_batch
 from stream_canopy.formats.files import Chunk
 from stream_canopy.formats.outputs import as_messages, assignment_columns
 from stream_canopy.spaces.base import Ints
-from stream_canopy.spaces.documents import Documents, pick
+from stream_canopy.spaces.cells import pick
+from stream_canopy.spaces.documents import Documents
 
 Report = Callable[[Chunk, Mapping[int, str]], None]  # takes each chunk and its bad rows
 

@@ -21,7 +21,8 @@ from stream_canopy.service.worker import Worker
 from stream_canopy.store import archive, commit
 from stream_canopy.store.connection import Store
 from stream_canopy.store.keys import Keys
-from tests.servers.memory import FAIL, LOSE_REPLY, MemoryKafka
+from tests.servers.memory import MemoryKafka
+from tests.servers.memory_client import FAIL, LOSE_REPLY
 from tests.servers.redis import RedisServer, redis_or_valkey
 from tests.service.harness import InlineRefiner, Rig
 

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 HOST = "127.0.0.1"
@@ -46,13 +47,27 @@ def wait_until(condition, what, timeout=60):
     return result
 
 
-class Server:
+class Deployment(ExitStack):
+    """Starts on entering the `with` block, and undoes its stack on leaving it or if it cannot start."""
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+
+class Server(Deployment):
     """Its ports and files outlast `stop` and `kill`; leaving the `with` block removes them."""
 
     def __init__(self):
+        super().__init__()
         self.folder = Path(tempfile.mkdtemp(prefix=f"{type(self).__name__}-"))
         self.log = self.folder / "server.log"
         self.process = None
+        self.callback(self._remove)
 
     def command(self):
         raise NotImplementedError
@@ -84,18 +99,7 @@ class Server:
         self.stop()
         self.start()
 
-    def close(self):
+    def _remove(self):
         if self.process:
             self.kill()
         shutil.rmtree(self.folder)
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.close()

@@ -1,10 +1,8 @@
 """Redis and Valkey: alone, behind Sentinel, and as a cluster."""
 
-from contextlib import ExitStack
-
 import redis
 
-from tests.servers.process import HOST, NotInstalled, Server, free_port, program, wait_until
+from tests.servers.process import HOST, Deployment, NotInstalled, Server, free_port, program, wait_until
 
 
 def bundled_valkey():
@@ -69,17 +67,7 @@ class _Sentinel(RedisServer):
         return [*super().command(), "--sentinel"]
 
 
-class _Deployment(ExitStack):
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-
-class RedisSentinel(_Deployment):
+class RedisSentinel(Deployment):
     """A primary, its replica and one sentinel, which knows them as `SERVICE`."""
 
     SERVICE = "primary"
@@ -126,7 +114,7 @@ class RedisSentinel(_Deployment):
         return old
 
 
-class RedisCluster(_Deployment):
+class RedisCluster(Deployment):
     """Primaries that share the slots evenly. `url` is that of the first."""
 
     SLOTS = 16384

@@ -20,7 +20,8 @@ from stream_canopy.formats.files.source import TOO_LONG, Block, Piece, Source, i
 from stream_canopy.formats.limits import MESSAGE_BYTES
 from stream_canopy.formats.payloads import is_numeric
 from stream_canopy.formats.records import Arrivals
-from stream_canopy.spaces.documents import Columns, pick
+from stream_canopy.spaces.cells import pick
+from stream_canopy.spaces.documents import Columns
 
 _ARROW_FROM = 200_000  # characters; a smaller block is read before Arrow has loaded
 _TOTALS = ("total", "totals", "grand total", "sum")

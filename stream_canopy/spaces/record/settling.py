@@ -8,7 +8,7 @@ import numpy as np
 
 from stream_canopy.config import Settings
 from stream_canopy.spaces.base import Floats, Ints, Values
-from stream_canopy.spaces.documents import pick
+from stream_canopy.spaces.cells import pick
 from stream_canopy.spaces.record import calibrate, survey
 from stream_canopy.spaces.record.cleaning import written
 from stream_canopy.spaces.record.columns import Column
