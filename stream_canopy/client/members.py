@@ -28,7 +28,7 @@ def _sampled(store: Store, model: Model, event: dict[str, Any]) -> Iterator[tupl
     for canopies in _reservoirs(model, group, event["canopies"]):
         _, ids, values = ledger.sample(canopies, ledger.stats(canopies)["held"].astype(np.int64))
         if ids:
-            labels = model.label(group, values, model.groups[group].search(values))
+            labels = model.locate(values, [group] * len(ids))[1]
             rows = [row for row, label in enumerate(labels) if label == event["cluster"]]
             yield from zip([ids[row] for row in rows], model.space.plain(values[rows]), strict=True)
 

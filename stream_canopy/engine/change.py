@@ -88,6 +88,7 @@ class Plan:
     labellers: dict[str, Labeller | None] = field(default_factory=dict)  # by group
     moves: Any = None  # upsert mode: which records change cluster, as data that msgpack can hold
     report: Report = field(default_factory=Report)
+    unfinished: bool = False  # there is more to do, even if no record comes
 
 
 class Ledger(Protocol):

@@ -9,6 +9,7 @@ from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.change import Ledger
 from stream_canopy.engine.model import Model
 from stream_canopy.errors import CanopyError
+from stream_canopy.spaces.base import Ints, Neighbours
 
 
 class Full(CanopyError):
@@ -76,11 +77,14 @@ def seen_before(ledger: Ledger, canopies: list[str], cutoff: float) -> Stale:
     return Stale([canopies[at] for at in np.flatnonzero(stats["last"] < cutoff)], cutoff)
 
 
-def _uncovered(model: Model, batch: Batch) -> list[int]:
+def searched(model: Model, batch: Batch) -> tuple[Ints, Neighbours]:
+    """The rows that are not deletions, and the canopies that they lie in now."""
     present = np.arange(len(batch)) if batch.deleted is None else np.flatnonzero(~batch.deleted)
-    groups = batch.groups and [batch.groups[row] for row in present]
-    covered = np.zeros(len(present), bool)
-    for _, rows, near in model.search(batch.values, groups):
-        joined = np.flatnonzero(np.diff(near.starts))
-        covered[rows[joined]] = near.distances[near.starts[joined]] < model.shape.t2
+    return present, model.search(batch.values, batch.groups and [batch.groups[row] for row in present])
+
+
+def _uncovered(model: Model, batch: Batch) -> list[int]:
+    present, near = searched(model, batch)
+    covered, joined = np.zeros(len(present), bool), np.flatnonzero(np.diff(near.starts))
+    covered[joined] = near.distances[near.starts[joined]] < model.shape.t2
     return list(present[~covered].tolist())

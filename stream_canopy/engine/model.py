@@ -1,21 +1,21 @@
 """The canopies of every group, and what labels records with clusters. This is all of append mode."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_canopy.canopy.centers import Centers, NewIds
-from stream_canopy.canopy.rule import assign
-from stream_canopy.engine import groups as grouping
-from stream_canopy.engine import sampling
 from stream_canopy.engine.batch import Assignments, Batch
 from stream_canopy.engine.change import Change, Founded, Ledger, Patch, Plan, StoredCanopy
+from stream_canopy.engine.groups import Split, rows_by_group
+from stream_canopy.engine.refiner import SampleRefiner
 from stream_canopy.engine.shape import Shape
 from stream_canopy.engine.tally import tally
-from stream_canopy.refine.clusters import ClusterEvent, Labeller, Refinement, Sample
-from stream_canopy.refine.entry import refine_sample, unpack_labeller
+from stream_canopy.refine.clusters import Labeller, Refinement
+from stream_canopy.refine.entry import unpack_labeller
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
 _UNPACKED_AT_ONCE = 20_000
@@ -37,13 +37,6 @@ class Match(NamedTuple):
     cluster: str | None
 
 
-def by_group(clusters: Mapping[str, ClusterEvent]) -> dict[str, dict[str, ClusterEvent]]:
-    grouped: dict[str, dict[str, ClusterEvent]] = {}
-    for cluster, event in clusters.items():
-        grouped.setdefault(event.get("group", ""), {})[cluster] = event
-    return grouped
-
-
 class Model:
     """Every call changes the model at once. If the keeper cannot store the change, `restore` undoes it."""
 
@@ -55,7 +48,8 @@ class Model:
         self.names: dict[int, str] = {}  # canopy ids by `born` number
         self.next_born = 0
         self.assigns = True  # False spares `learn` all naming, for a keeper that goes by `born` numbers
-        self._refined: dict[str, object] = {}  # a digest of each group at its last refinement
+        self._sample_refiner = SampleRefiner(self)
+        self._nowhere = self.new_centers()
 
     def __len__(self) -> int:
         return len(self.group_of)
@@ -78,111 +72,71 @@ class Model:
 
     def place(self, values: Values, groups: Sequence[str] | None) -> Placed:
         """Runs the rule on one or more records, each within its group."""
-        parts, shape = grouping.split(groups), self.shape
-        answers = {
-            group: assign(self.space, self._centers(group).index, values[rows], shape.t1, shape.t2)
-            for group, rows in parts.items()
-        }
+        split = Split(self._centers, values, groups)
+        answers = [portion.assign(self.shape.t1, self.shape.t2) for portion in split.portions]
         # Canopies are numbered in the order of the rows, so that their ids do not depend on the batch size.
-        founding = {
-            group: answer.founders if isinstance(rows := parts[group], slice) else rows[answer.founders]
-            for group, answer in answers.items()
-            if len(answer.founders)
-        }
-        founders = np.sort(np.concatenate([np.empty(0, np.int64), *founding.values()]))
+        founding = [portion.rows[own.founders] for portion, own in zip(split.portions, answers, strict=True)]
+        founders = np.sort(np.concatenate(founding))
         founded = Founded(
             self.new_ids(len(founders)),
-            [groups[row] for row in founders] if groups else [""] * len(founders),
+            [groups[row] for row in founders.tolist()] if groups else [""] * len(founders),
             self.next_born + np.arange(len(founders)),
             values[founders],
         )
-        for group, own in founding.items():
-            which = np.searchsorted(founders, own)
-            self.groups[group].name([founded.canopies[at] for at in which.tolist()], founded.born[which])
+        for portion, own in zip(split.portions, founding, strict=True):
+            if len(own):
+                which = np.searchsorted(founders, own)
+                portion.name([founded.canopies[at] for at in which.tolist()], founded.born[which])
         self._register(founded.canopies, founded.groups, founded.born.tolist())
+        near = [answer.joined for answer in answers]
+        clusters = split.labels(self.labellers if self.assigns else {}, near)
+        distance = split.column([answer.distance for answer in answers])
+        return Placed(split.joined(near), founders, founded, distance, clusters)
 
-        back = grouping.order(list(parts.values()))
-        joined = [self._by_born(group, answer.joined) for group, answer in answers.items()]
-        distance = np.concatenate([answer.distance for answer in answers.values()])[back]
-        clusters: list[str | None] = [None] * len(values)
-        for group in parts.keys() & self.labellers.keys() if self.assigns else ():
-            labeller, rows = self.labellers[group], parts[group]
-            labels = labeller.label(self.groups[group], values[rows], answers[group].joined)
-            if isinstance(rows, slice):
-                clusters = labels
-            else:
-                for row, label in zip(rows.tolist(), labels, strict=True):
-                    clusters[row] = label
-        return Placed(grouping.join(joined, back), founders, founded, distance, clusters)
+    def search(self, values: Values, groups: Sequence[str] | None = None) -> Neighbours:
+        """The canopies that each value lies in, by `born` number."""
+        split = Split(self.centers_of, values, groups)
+        return split.joined(split.search())
+
+    def locate(
+        self, values: Values, groups: Sequence[str] | None = None
+    ) -> tuple[Neighbours, list[str | None]]:
+        """As `search`, and each value's cluster."""
+        split = Split(self.centers_of, values, groups)
+        return split.joined(near := split.search()), split.labels(self.labellers, near)
 
     def match(self, values: Values, groups: Sequence[str] | None = None) -> list[Match]:
         """Where records would go. Nothing is learnt."""
-        matches = [Match([], [], None)] * len(values)
-        for group, rows, near in self.search(values, groups):
-            clusters = self.label(group, values[rows], near)
-            canopies = list(map(self.groups[group].ids.__getitem__, near.slots.tolist()))
-            starts, distances = near.starts.tolist(), near.distances.tolist()
-            for row, start, end, cluster in zip(rows.tolist(), starts, starts[1:], clusters, strict=False):
-                matches[row] = Match(canopies[start:end], distances[start:end], cluster)
-        return matches
-
-    def search(
-        self, values: Values, groups: Sequence[str] | None = None
-    ) -> Iterator[tuple[str, Ints, Neighbours]]:
-        """For each group that has canopies: its rows, and the canopies they lie in."""
-        for group, rows in grouping.split(groups).items():
-            if self.groups.get(group) and len(values):
-                yield group, np.arange(len(values))[rows], self.groups[group].search(values[rows])
-
-    def label(self, group: str, values: Values, near: Neighbours) -> list[str | None]:
-        if group not in self.labellers:
-            return [None] * len(values)
-        return self.labellers[group].label(self.groups[group], values, near)
+        near, clusters = self.locate(values, groups)
+        canopies, distances = list(map(self.names.__getitem__, near.slots.tolist())), near.distances.tolist()
+        return [
+            Match(canopies[start:end], distances[start:end], cluster)
+            for (start, end), cluster in zip(pairwise(near.starts.tolist()), clusters, strict=True)
+        ]
 
     def shares(self, values: Values, groups: Sequence[str] | None = None) -> list[dict[str, float]]:
         """Each record's soft memberships, largest first."""
         shares = np.array([{} for _ in values], object)
-        for group, rows, near in self.search(values, groups):
-            if group in self.labellers:
-                shares[rows] = self.labellers[group].shares(self.groups[group], values[rows], near)
+        for group, rows in rows_by_group(groups or [""] * len(values)).items():
+            if (labeller := self.labellers.get(group)) and (centers := self.centers_of(group)):
+                shares[rows] = labeller.shares(centers, values[rows], centers.search(values[rows]))
         return list(shares)
 
     def clusters_of(self, batch: Batch) -> list[str | None]:
         """The cluster that each row of a batch that was learnt earlier is in now."""
-        clusters = np.empty(len(batch), object)
-        for group, rows, near in self.search(batch.values, batch.groups):
-            clusters[rows] = self.label(group, batch.values[rows], near)
-        return list(clusters)
+        return self.locate(batch.values, batch.groups)[1]
 
     def retire(self, canopies: Sequence[str]) -> Change:
         """Drops live canopies, for expiry or eviction."""
         self.remove(canopies)
         return Change(retired=list(canopies))
 
-    def refine(self, ledger: Ledger, now: float) -> Iterator[Plan]:
-        """Works out new clusters for the groups that changed. They take effect through `apply`."""
-        plan, before = Plan(), by_group(ledger.clusters())
-        every = [canopy for centers in self.groups.values() for canopy in centers.slot_of]
-        weights = sampling.weights_at(ledger.stats(every), now, self.settings.refine.half_life)
-        totals: dict[str, float] = defaultdict(float)
-        for canopy, weight in zip(every, weights.tolist(), strict=True):
-            totals[self.group_of[canopy]] += weight
-        for group in sorted(self.groups.keys() | before.keys()):
-            canopies = self._centers(group).slot_of
-            seen = len(canopies), next(reversed(canopies), None), totals[group]
-            if self._refined.get(group) != seen:
-                centers, sample = self.read_sample(group, ledger, now)
-                clusters, labeller = before.get(group, {}), self.labellers.get(group)
-                refined = refine_sample(centers, sample, clusters, labeller, self.settings, self.new_ids)
-                self.add_to(plan, group, refined)
-                self._refined[group] = seen
-        self.groups = {group: centers for group, centers in self.groups.items() if centers}
-        self._refined = {group: seen for group, seen in self._refined.items() if group in self.groups}
-        yield plan
+    def refine(self, ledger: Ledger, now: float, turns: int | None = None) -> Iterator[Plan]:
+        """Works out new clusters for the groups that changed. They take effect through `apply`.
 
-    def read_sample(self, group: str, ledger: Ledger, now: float) -> tuple[Centers, Sample]:
-        centers = self._centers(group)
-        return centers, sampling.read_sample(self.shape, ledger, list(centers.slot_of), now)
+        With `turns`, it may leave the method for later in all but that many groups.
+        """
+        return self._sample_refiner.plans(ledger, now, turns)
 
     def add_to(self, plan: Plan, group: str, refined: Refinement) -> None:
         named = {"group": group} if self.settings.input.group_by else {}
@@ -236,18 +190,38 @@ class Model:
             if not centers:
                 del self.groups[group]
 
+    def centers_of(self, group: str) -> Centers:
+        """For reading. A group that has no canopies has an empty one."""
+        return self.groups.get(group, self._nowhere)
+
+    def center_values(self, canopies: Sequence[str]) -> tuple[Values, list[str]]:
+        """The centers of one or more canopies, and their groups."""
+        groups = list(map(self.group_of.__getitem__, canopies))
+        rows, parts = rows_by_group(groups), []
+        for group, own in rows.items():
+            centers = self.groups[group]
+            parts.append(centers.index.values(np.array([centers.slot_of[canopies[row]] for row in own])))
+        return np.concatenate(parts)[np.argsort(list(chain.from_iterable(rows.values())))], groups
+
+    def new_centers(self) -> Centers:
+        return Centers(self.space, self.shape.t1, self.shape.t2)
+
+    def as_slots(self, born: Ints) -> tuple[Centers, Ints]:
+        """Just these canopies, of any groups, named but not indexed; and the slot that each has there."""
+        distinct, slots = np.unique(born, return_inverse=True)
+        centers = self.new_centers()
+        centers.name(list(map(self.names.__getitem__, distinct.tolist())), distinct)
+        return centers, slots
+
     def _centers(self, group: str) -> Centers:
         if group not in self.groups:
-            self.groups[group] = Centers(self.space, self.shape.t1, self.shape.t2)
+            self.groups[group] = self.new_centers()
         return self.groups[group]
 
     def _register(self, canopies: Sequence[str], groups: Sequence[str], born: Sequence[int]) -> None:
         self.group_of.update(zip(canopies, groups, strict=True))
         self.names.update(zip(born, canopies, strict=True))
         self.next_born = max(self.next_born, born[-1] + 1 if born else 0)
-
-    def _by_born(self, group: str, near: Neighbours) -> Neighbours:
-        return Neighbours(near.starts, self.groups[group].born[near.slots], near.distances)
 
     def _set_labeller(self, group: str, labeller: Labeller | None) -> None:
         if labeller is None:

@@ -66,8 +66,9 @@ def carry_over(
     """Refines the new model, passing each id to the cluster that has most of its records."""
     plan = Plan()
     for group in sorted(new.groups.keys() | before.keys()):
-        centers, sample = new.read_sample(group, ledger, now)
-        previous = [match.cluster for match in old.match(sample.values, [group] * len(sample.ids))]
+        centers = new.centers_of(group)
+        sample = sampling.read_sample(new.shape, ledger, list(centers.slot_of), now)[1]
+        previous = old.locate(sample.values, [group] * len(sample.ids))[1]
         refined = refine_sample(
             centers, sample, before.get(group, {}), None, new.settings, new.new_ids, previous
         )

@@ -72,12 +72,13 @@ def water_level(held: Ints, total: int) -> int:
     return max(1, int(np.searchsorted(np.cumsum(fuller), total, side="right")))
 
 
-def read_sample(shape: Shape, ledger: Ledger, canopies: Sequence[str], now: float) -> Sample:
+def read_sample(shape: Shape, ledger: Ledger, canopies: Sequence[str], now: float) -> tuple[Ints, Sample]:
+    """Also gives the canopy that each record was sampled in, as a position in the list."""
     stats = ledger.stats(canopies)
     weights = weights_at(stats, now, shape.settings.refine.half_life)
     held = np.minimum(stats["held"], np.ceil(weights)).astype(np.int64)
     owners, ids, values = ledger.sample(canopies, np.minimum(held, water_level(held, budget(shape))))
-    return Sample(ids, values, weights[owners] / np.bincount(owners, minlength=1)[owners])
+    return owners, Sample(ids, values, weights[owners] / np.bincount(owners, minlength=1)[owners])
 
 
 @kernel

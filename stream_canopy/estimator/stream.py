@@ -140,9 +140,7 @@ class Stream:
 
     def predict(self, matrix: Matrix) -> Ints:
         numbers = {None: -1} | self.numbers
-        clusters = chain.from_iterable(
-            self.local.model.label("", values, self.centers.search(values)) for values in self.pieces(matrix)
-        )
+        clusters = chain.from_iterable(self.local.model.locate(values)[1] for values in self.pieces(matrix))
         return np.fromiter(map(numbers.__getitem__, clusters), np.int64, matrix.shape[0])
 
     def pieces(self, matrix: Matrix) -> Iterator[Values]:

@@ -26,7 +26,9 @@ SPECK = 0.02  # where the data decide, a part this much lighter than a neighbour
 def partition(centers: Centers, sample: Sample, joined: Neighbours, settings: Settings) -> Partition:
     """Every record of the sample must lie in a canopy."""
     space, linkage, wanted = centers.space, str(settings.refine.linkage), settings.refine.clusters
-    firsts, copies = _firsts(space.pack(sample.values))
+    # The same value in two groups has two homes, and is no repeat.
+    homes = joined.slots[joined.starts[:-1]].tolist()
+    firsts, copies = _firsts(list(zip(space.pack(sample.values), homes, strict=True)))
     values, joined = sample.values[firsts], take_rows(joined, firsts)
     keys = space.alike(values)
     picked, alike = _firsts(range(len(values)) if keys is None else keys.tolist())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -34,6 +34,10 @@ class Sample:
 
 class Labeller(Protocol):
     """Gives records their clusters between refinements."""
+
+    @property
+    def sole_clusters(self) -> Mapping[str, str]:
+        """For each canopy that has a cluster, that cluster, or "" if it has several."""
 
     def label(self, centers: Centers, values: Values, joined: Neighbours) -> list[str | None]:
         """Each record's cluster, or None if none of its canopies has one. On the daemon's hot path."""

@@ -1,6 +1,7 @@
 """Labels records between agglomerative refinements, by canopy and then by nearest exemplar."""
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import repeat
 
 import msgspec
@@ -38,6 +39,13 @@ class ExemplarLabeller:
         self._clusters = np.array([*stored.clusters, None], object)
         self._by_slot: tuple[list[str], Ints] = ([], np.empty(0, np.int64))
         self._unpacked: tuple[Values, Ints] | None = None
+
+    @cached_property
+    def sole_clusters(self) -> dict[str, str]:
+        canopies = zip(self.stored.canopies, self.stored.counts, self._starts.tolist(), strict=False)
+        return {
+            canopy: self.stored.clusters[start] if count == 1 else "" for canopy, count, start in canopies
+        }
 
     def label(self, centers: Centers, values: Values, joined: Neighbours) -> list[str | None]:
         places = self._places(centers)[joined.slots]

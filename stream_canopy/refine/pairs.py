@@ -1,6 +1,6 @@
 """The pairs of records that share a canopy, and their expensive distances, within a budget."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -24,16 +24,8 @@ class Meter:
         return Meter(self.space, self.values[rows], self.report)
 
     def between(self, left: Ints, right: Ints) -> Floats:
-        if not len(left):
-            return np.empty(0)
         self.report.distances += len(left)
-        # A space prepares every value that it is given, so it gets only those in use.
-        used = np.zeros(len(self.values), np.bool_)
-        used[left] = used[right] = True
-        if used.all():
-            return self.space.expensive(self.values, left, right)
-        place = np.cumsum(used) - 1
-        return self.space.expensive(self.values[used], place[left], place[right])
+        return measure_pairs(self.space.expensive, self.values, left, right)
 
     def nearest(self, rows: Ints, lists: Ints, candidates: Lists) -> tuple[Ints, Floats]:
         """For each row, the nearest in list `lists[i]` of `candidates`, and its distance. None is empty."""
@@ -46,6 +38,20 @@ class Meter:
             hits = np.flatnonzero(taken == np.repeat(distances[block], np.diff(starts)))
             found[block] = others[hits[np.searchsorted(hits, starts[:-1])]]
         return found, distances
+
+
+def measure_pairs(
+    distance: Callable[[Values, Ints, Ints], Floats], values: Values, left: Ints, right: Ints
+) -> Floats:
+    """A space prepares every value that it is given, so it gets only those in use."""
+    if not len(left):
+        return np.empty(0)
+    used = np.zeros(len(values), np.bool_)
+    used[left] = used[right] = True
+    if used.all():
+        return distance(values, left, right)
+    place = np.cumsum(used) - 1
+    return distance(values[used], place[left], place[right])
 
 
 def blocks(costs: Ints) -> Iterator[slice]:

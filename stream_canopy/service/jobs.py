@@ -16,6 +16,8 @@ from stream_canopy.store.connection import Store
 from stream_canopy.store.ledger import RedisLedger
 from stream_canopy.store.mirror import Mirror
 
+_GROUPS_AT_ONCE = 500  # that one refinement of a sample runs the method on, besides those that need it
+
 
 class Refined(NamedTuple):
     at: float
@@ -50,7 +52,7 @@ class Jobs:
         staging.rest_on(self._mirror.tip)
         ledger, report, events = RedisLedger(self._store, model.space), Report(), 0
         self._pulse.count(model, ledger)
-        for plan in model.refine(ledger, progress.time):
+        for plan in model.refine(ledger, progress.time, _GROUPS_AT_ONCE):
             self._pulse.mark(plan.events, ledger)
             staging.add(plan)
             report.add(plan.report)

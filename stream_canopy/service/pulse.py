@@ -14,6 +14,7 @@ from stream_canopy.store.connection import Store
 
 _FEWEST = 10  # arrivals that make a spike, and so the smallest cluster worth watching
 _SIGMAS = 5
+_LABELLED_AT_ONCE = 20_000
 
 
 class Pulse:
@@ -46,14 +47,15 @@ class Pulse:
             return
         canopies = list(model.group_of)
         before, self._counts = self._counts, dict(zip(canopies, ledger.stats(canopies)["count"], strict=True))
-        for group, centers in model.groups.items() if before is not None else ():
-            gains = {slot: self._counts[c] - (before or {}).get(c, 0) for c, slot in centers.slot_of.items()}
-            if slots := [slot for slot, gain in gains.items() if gain > 0]:
-                values = centers.index.values(np.array(slots))
-                for slot, cluster in zip(
-                    slots, model.label(group, values, centers.search(values)), strict=True
-                ):
-                    self._arrivals[cluster or ""] += int(gains[slot])
+        if before is None:
+            return
+        gains = {
+            c: int(count - before.get(c, 0)) for c, count in self._counts.items() if count > before.get(c, 0)
+        }
+        for start in range(0, len(gaining := list(gains)), _LABELLED_AT_ONCE):
+            some = gaining[start : start + _LABELLED_AT_ONCE]
+            for canopy, cluster in zip(some, model.locate(*model.center_values(some))[1], strict=True):
+                self._arrivals[cluster or ""] += gains[canopy]
 
     def mark(self, events: list[ClusterEvent], ledger: Ledger) -> None:
         """Records the arrivals of these clusters, and turns `updated` into `spiking` where it applies."""

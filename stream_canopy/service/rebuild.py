@@ -11,8 +11,9 @@ from stream_canopy.engine import rebuild as sampled_rebuild
 from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.change import Change, Founded, Patch, Plan, Tally
 from stream_canopy.engine.kept import KeptModel
-from stream_canopy.engine.model import Model, by_group
+from stream_canopy.engine.model import Model
 from stream_canopy.engine.modes import open_model
+from stream_canopy.engine.refiner import by_group
 from stream_canopy.engine.shape import Shape
 from stream_canopy.errors import CanopyError
 from stream_canopy.refine.clusters import is_live

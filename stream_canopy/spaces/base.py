@@ -94,8 +94,12 @@ class Space(ABC):
         """The matrix of cheap distances, for choosing thresholds from a few thousand records."""
 
     @abstractmethod
+    def cheap_pairs(self, values: Values, left: Ints, right: Ints) -> Floats:
+        """The cheap distance between `values[left[i]]` and `values[right[i]]`, just as `index` has it."""
+
     def expensive(self, values: Values, left: Ints, right: Ints) -> Floats:
-        """The refinement's distance between `values[left[i]]` and `values[right[i]]`."""
+        """The refinement's distance between the same pairs."""
+        return self.cheap_pairs(values, left, right)
 
     @abstractmethod
     def coordinates(self, values: Values) -> Floats:

@@ -36,12 +36,14 @@ class Staging:
         self._store, self.stamp, self._step, self._pieces = store, new_stamp(), 0, 0
         self._changes, sealed = self._call({})  # the commits that had changed the model when it began
         self.follows: str = sealed.decode()  # the stamp of the refinement before
+        self._unfinished = False
 
     def rest_on(self, tip: tuple[int, str]) -> None:
         """Ties the refinement to the log entry that its model was read at. If Redis loses that, it fails."""
         self._call({"tip": list(tip)})
 
     def add(self, plan: "Plan") -> None:
+        self._unfinished |= plan.unfinished
         events, merged, moves = plan.events, plan.merged, plan.moves
         pointers = self._store_pieces(
             {group: own.pack() if own else None for group, own in plan.labellers.items()}
@@ -60,7 +62,7 @@ class Staging:
 
     def seal(self, shape: "Shape", report: bytes = b"") -> None:
         """Also stores the refinement's settings, by which readers judge a record."""
-        refined = _mark(self._changes, shape.settings)
+        refined = "" if self._unfinished else _mark(self._changes, shape.settings)
         self._call({"seal": ["refined", refined, "report", report, "shape", shape.pack()]})
 
     def _store_pieces(self, labellers: Mapping[str, bytes | None]) -> dict[str, str | None]:

@@ -119,7 +119,7 @@ class Atlas:
                     if owners.setdefault(canopy, cluster) != cluster and canopy in model.group_of:
                         contested[canopy] = True
             for group, ids, values in _centers(model, list(contested)[:_MOST_CONTESTED]):
-                labels = model.label(group, values, model.groups[group].search(values))
+                labels = model.locate(values, [group] * len(ids))[1]
                 owners |= {
                     c: own for c, own in zip(ids, labels, strict=True) if own and own in snapshot.events
                 }

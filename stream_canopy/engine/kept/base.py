@@ -75,13 +75,15 @@ class HeldModel(Model):
             times = np.array([record.time for record in some])
             yield Batch([record.id for record in some], self.values_of(some), times, groups)
 
-    def label(self, group: str, values: Values, near: Neighbours) -> list[str | None]:
+    def locate(
+        self, values: Values, groups: Sequence[str] | None = None
+    ) -> tuple[Neighbours, list[str | None]]:
         if self.reach is None:
-            return super().label(group, values, near)
-        born = self.groups[group].born[near.slots].tolist()
-        rows = pairwise(near.starts.tolist())
+            return super().locate(values, groups)
+        near = self.search(values, groups)
+        born, rows = near.slots.tolist(), pairwise(near.starts.tolist())
         witnesses = [self.witnesses(born[start:end], _COMPARED_IN_A_QUERY) for start, end in rows]
-        return [record.cluster if record else None for record in self.nearest(values, witnesses)]
+        return near, [record.cluster if record else None for record in self.nearest(values, witnesses)]
 
     def shares(self, values: Values, groups: Sequence[str] | None = None) -> list[dict[str, float]]:
         if self.reach is None:

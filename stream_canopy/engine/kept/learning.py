@@ -90,11 +90,9 @@ class Learning:
         if len(arrivals) < 2 or not doomed:
             return
         distinct = {(record.group, record.value): record for record in (*filter(None, arrivals), *members)}
-        keys, values = list(distinct), model.values_of(list(distinct.values()))
-        for group, rows, near in model.search(values, [group for group, _ in keys]):
-            born = model.groups[group].born[near.slots].tolist()
-            for row, (start, end) in zip(rows.tolist(), pairwise(near.starts.tolist()), strict=True):
-                self._lies_in[keys[row]] = born[start:end]
+        near = model.search(model.values_of(list(distinct.values())), [group for group, _ in distinct])
+        born, rows = near.slots.tolist(), pairwise(near.starts.tolist())
+        self._lies_in = {key: born[start:end] for key, (start, end) in zip(distinct, rows, strict=True)}
 
     def _enqueue(self, record: Record, step: Step) -> None:
         self._queue[record.id] = step

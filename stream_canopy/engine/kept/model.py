@@ -35,7 +35,7 @@ class KeptModel(HeldModel):
         draft.retire(canopies)
         return draft.finish()
 
-    def refine(self, ledger: Ledger, now: float) -> Iterator[Plan]:
+    def refine(self, ledger: Ledger, now: float, turns: int | None = None) -> Iterator[Plan]:
         return self._refiner.plans(ledger)
 
     def conclude(self) -> Report:

@@ -1,5 +1,6 @@
 """The live records, found by id, by canopy and by cluster."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -36,6 +37,13 @@ def pack_row(record: Record) -> bytes:
 
 def in_arrival_order(records: Iterable[Record]) -> list[Record]:
     return sorted(records, key=attrgetter("order"))
+
+
+def by_group(records: Iterable[Record]) -> dict[str, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[record.group].append(record)
+    return groups
 
 
 class Records:

@@ -52,6 +52,14 @@ class PrototypeLabeller:
         # The `Centers.ids` last seen, and for each of its slots the row of `placed`.
         self._slots: tuple[list[str], Ints] = [], np.empty(0, np.int64)
 
+    @cached_property
+    def sole_clusters(self) -> dict[str, str]:
+        names, spans = self._names[self._placed.items].tolist(), pairwise(self._placed.starts.tolist())
+        return {
+            canopy: names[start] if len(set(names[start:end])) == 1 else ""
+            for canopy, (start, end) in zip(self._canopies, spans, strict=True)
+        }
+
     def label(self, centers: Centers, values: Values, joined: Neighbours) -> list[str | None]:
         candidates = self.candidates(centers, nearest_canopies(joined))
         lengths = np.diff(candidates.starts)

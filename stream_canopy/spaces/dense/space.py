@@ -65,7 +65,7 @@ class DenseSpace(Space):
     def cheap(self, left: Values, right: Values) -> Floats:
         return exact.matrix(self._geometry.metric, self._geometry.points(left), self._geometry.points(right))
 
-    def expensive(self, values: Values, left: Ints, right: Ints) -> Floats:
+    def cheap_pairs(self, values: Values, left: Ints, right: Ints) -> Floats:
         points = self._geometry.points(values)
         return exact.paired(self._geometry.metric, points, points, left, right)
 

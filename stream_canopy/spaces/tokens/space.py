@@ -68,7 +68,7 @@ class TokenSpace(Space):
             block[:] = distances(self.metric, ours, start + rows, theirs, columns).reshape(block.shape)
         return found
 
-    def expensive(self, values: Values, left: Ints, right: Ints) -> Floats:
+    def cheap_pairs(self, values: Values, left: Ints, right: Ints) -> Floats:
         rows = self.rows(values)
         return distances(self.metric, rows, left, rows, right)
 
