@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import chain
 
+import numpy as np
+
 from stream_canopy.spaces.base import Floats
 
 _REMEMBERED, _WITNESSES = 5, 3
@@ -11,6 +13,13 @@ _REMEMBERED, _WITNESSES = 5, 3
 def latest_times(earlier: Sequence[float], times: Floats) -> list[float]:
     """What to remember of an ordered stream's times, after these."""
     return [*earlier, *times[-_REMEMBERED:].tolist()][-_REMEMBERED:]
+
+
+def readings(earlier: Sequence[float], times: Floats) -> Floats:
+    """The furthest that an ordered stream's clock has come when each of these records arrives."""
+    stream = np.concatenate([np.full(_REMEMBERED - len(earlier), -np.inf), earlier, times[:-1]])
+    latest = np.sort(np.lib.stride_tricks.sliding_window_view(stream, _REMEMBERED))
+    return np.maximum.accumulate(latest[:, -_WITNESSES])
 
 
 def reading(*streams: Sequence[float], at_most: float = float("inf")) -> float:

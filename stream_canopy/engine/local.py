@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from stream_canopy.engine import clock, limits, sampling
+from stream_canopy.engine import clock, expiry, limits, sampling
 from stream_canopy.engine.batch import Assignments, Batch
 from stream_canopy.engine.change import STATS, Arrivals, Change, Stats, Tally
 from stream_canopy.engine.modes import open_model
@@ -47,7 +47,25 @@ class LocalModel:
         self._times: list[float] = []
 
     def learn(self, batch: Batch) -> Assignments:
-        self.refused, parts, rest, done = {}, [], batch, 0
+        self.refused, age = {}, self.shape.settings.canopy.expire_after
+        if not (age and len(batch)):
+            return Assignments.concatenate(self._learn(batch, 0))
+        clocks, parts, start = clock.readings(self._times, batch.times), [], 0
+        while start < len(batch):
+            rows = np.arange(start, start + expiry.stretch(clocks[start:], age))
+            some = batch.take(rows)
+            self._record(
+                self.model.retire(expiry.overdue(self.model, self, some, clocks[rows] - age).canopies)
+            )
+            parts += self._learn(some, start)
+            expired = limits.seen_before(self, list(self.model.group_of), clock.reading(self._times) - age)
+            self._record(self.model.retire(expired.canopies))
+            start += len(rows)
+        return Assignments.concatenate(parts)
+
+    def _learn(self, rest: Batch, done: int) -> list[Assignments]:
+        """Learns the rows that follow the first `done` of a batch, within the model's limits."""
+        parts = []
         while len(rest):
             rows, refused, crowded = limits.admit(self.model, rest)
             if crowded:
@@ -62,10 +80,7 @@ class LocalModel:
                 parts.append(change.assignments)
             self.refused |= {done + row: reason for row, reason in refused.items()}
             rest, done = rest.take(np.arange(rows, len(rest))), done + rows
-        if age := self.shape.settings.canopy.expire_after:
-            expired = limits.seen_before(self, list(self.model.group_of), clock.reading(self._times) - age)
-            self._record(self.model.retire(expired.canopies))
-        return Assignments.concatenate(parts)
+        return parts
 
     def refine(self) -> list[ClusterEvent]:
         """Brings `clusters()` and the model's labels up to date, and gives the events."""

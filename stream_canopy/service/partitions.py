@@ -1,6 +1,7 @@
 """The commit protocol: taking partitions, and committing and publishing through their cursors."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -135,14 +136,21 @@ class Partitions:
     def end(self, partition: int) -> int:
         return self._ends[partition]
 
-    def progress(self) -> Progress:
+    def progress(self, besides: int | None = None) -> Progress:
+        """With `besides`, the time is only as far as the other partitions hold that one's clock back."""
         spans = self._broker.spans(self._broker.partitions())
         stored, waiting = cursors.read(self._store, self._topic, list(spans))
         stored = {p: own if own.topic_id == self._topic_id else Cursor() for p, own in stored.items()}
         lags = {partition: max(0, span.end - stored[partition].offset) for partition, span in spans.items()}
         # A partition that is behind holds the clock back; one that has nothing more to say does not.
-        behind = [clock.reading(stored[partition].times) for partition, lag in lags.items() if lag]
-        reached = clock.reading(*(cursor.times for cursor in stored.values()))
+        behind = [
+            clock.reading(stored[partition].times)
+            for partition, lag in lags.items()
+            if lag and partition != besides
+        ]
+        reached = (
+            clock.reading(*(cursor.times for cursor in stored.values())) if besides is None else math.inf
+        )
         return Progress(sum(lags.values()), not waiting, min([reached, *behind]))
 
     def _outboxes(self) -> dict[int, str]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 from stream_canopy.config import Settings
 from stream_canopy.errors import CanopyError, Unavailable
+from stream_canopy.service import logs
 from stream_canopy.service.jobs import Jobs
 from stream_canopy.service.partitions import Progress
 from stream_canopy.store.connection import Store
@@ -90,6 +91,7 @@ def _serve(settings: Settings, pipe: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # these are for the worker, which ends this process
         signal.signal(number, signal.SIG_IGN)
     os.nice(5)
+    logs.configure(settings.monitor.log_format)
     collect_garbage_rarely()
     jobs = Jobs(settings, Store(settings))
     with suppress(EOFError, OSError):  # the worker has died

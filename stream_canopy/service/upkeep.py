@@ -1,12 +1,13 @@
 """Expiry and refinement, which fall to the owner of the input's first partition."""
 
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from stream_canopy.config import Settings
-from stream_canopy.engine import clock, limits
+from stream_canopy.engine import clock, expiry, limits
 from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.change import Plan
 from stream_canopy.engine.model import Model
@@ -78,8 +79,26 @@ class Upkeep:
             if self._running == "refine":
                 self._due = self._now() + self._settings.refine.every
 
-    def admit(self, model: Model, batch: Batch) -> limits.Admission:
-        """Makes room by eviction, or by an expiry that a full model's waiting records would bring on."""
+    def admit(self, model: Model, batch: Batch, partitions: Sequence[int]) -> limits.Admission:
+        """The rows that can be learnt now. They come from these partitions."""
+        if (rows := self._expire_in_replay(model, batch, partitions)) < len(batch):
+            return limits.Admission(rows, {}, [])
+        return self._make_room(model, batch)
+
+    def _expire_in_replay(self, model: Model, batch: Batch, partitions: Sequence[int]) -> int:
+        """Old records come faster than the refiner expires. Gives how many can be learnt together."""
+        age = self._settings.canopy.expire_after
+        if not (age and len(batch)) or time.time() - batch.times[0] < self._settings.refine.every:
+            return len(batch)
+        clocks = clock.readings(self._partitions.cursors[partitions[0]].times, batch.times)
+        clocks = np.minimum(clocks, self._partitions.progress(None if partitions[1:] else partitions[0]).time)
+        if (rows := expiry.stretch(clocks, age)) == len(batch):
+            ledger = RedisLedger(self._store, model.space)
+            self._retire_all(model, expiry.overdue(model, ledger, batch, clocks - age))
+        return rows
+
+    def _make_room(self, model: Model, batch: Batch) -> limits.Admission:
+        """By eviction, or by an expiry that a full model's waiting records would bring on."""
         while True:
             try:
                 admission = limits.admit(model, batch)

@@ -28,7 +28,7 @@ class Vitals:
         self.batch_seconds = 0.0
         self.refinement_failed = False
         self.reported_at = self._progressed_at = now()
-        self._reported_messages = 0
+        self._reported_messages, self._logged = 0, self.heartbeat.state
         self._rejection_logged_at = -_REJECTION_LOG_SECONDS
 
     def count(self, messages: int, rejected: Mapping[int, str], seconds: float) -> None:
@@ -46,7 +46,9 @@ class Vitals:
 
     def report(self, state: workers.State, detail: str) -> None:
         heartbeat = self.heartbeat
-        if state != heartbeat.state:
+        # A warm-up is news only once it waits for records.
+        if state != self._logged and (state != "warming up" or (heartbeat.partitions and heartbeat.drained)):
+            self._logged = state
             level = logging.WARNING if state in ("full", "waiting") else logging.INFO
             log.log(level, "%s%s", state.capitalize(), detail and f": {detail}")
         heartbeat.state = state

@@ -124,6 +124,8 @@ class Worker:
         """Whether there were messages."""
         if self._mirror.model is None:
             return self._warm()
+        if self._warm_up.forgot:
+            raise Refused  # the take seeks back to them
         if self._warm_up.records:
             self._warm_up, self._next_beat = WarmUp(self._settings), 0.0
         if not self._intake.runs:
@@ -147,7 +149,7 @@ class Worker:
         model, started, messages = self._model(), self._now(), intake.count(runs)
         decoded = self._reader.decode(runs)
         batch, rows, rejected = to_batch(decoded, model.space)
-        admitted, refused, _ = self._upkeep.admit(model, batch)
+        admitted, refused, _ = self._upkeep.admit(model, batch, [run.partition for run in runs])
         if admitted < len(batch):
             return self._intake.shorten(rows[admitted])
         rejected = rejected | {int(rows[row]): reason for row, reason in refused.items()}
@@ -223,6 +225,8 @@ class Worker:
             try:
                 if shape := warm_up.shape(self._now(), drained, last, [other.held for other in others]):
                     self._redo_while_stale(lambda: self._settle(shape))
+                elif warm_up.lighten():
+                    self._intake.runs = []
                 return bool(runs)
             except InputError as error:
                 reason = str(error)
@@ -263,7 +267,7 @@ class Worker:
         beat_due, partitions = self._now() >= self._next_beat, self._partitions
         if not busy and (beat_due or partitions.holds_outboxes or self._until_idle):
             # Markers and aborted messages move the consumer on without giving it anything.
-            positions = {} if self._intake.runs else self._broker.positions()
+            positions = {} if self._intake.runs or self._warm_up.forgot else self._broker.positions()
             ahead = {p: offset for p, offset in positions.items() if offset > partitions.cursors[p].offset}
             moves = {p: replace(partitions.cursors[p], offset=offset) for p, offset in ahead.items()}
             partitions.commit(Commit(), moves, {})
