@@ -1,4 +1,4 @@
-"""More workers, long runs and large models, on real Kafka and Redis. Memory is read from /proc."""
+"""More workers, long runs and large models, on real Kafka and Redis."""
 
 import json
 import signal
@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks.common import Options, Table, blobs, rate, seconds
 from benchmarks.servers import BLOBS, fill, pace, records, servers, worker
+from benchmarks.watching import children, is_refined, megabytes, redis_seconds
 from tests.servers.process import wait_until
 
 
@@ -21,25 +22,6 @@ def run(options: Options) -> Iterator[Table]:
         yield long_run(make, 2_000_000 // shrink)
         yield workers(make, shrink)
         yield large_models(make, 100_000 // shrink)
-
-
-def megabytes(pid, field="VmRSS"):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1000
-
-
-def children(pid):
-    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
-
-
-def redis_seconds(model):
-    used = model.redis.info("cpu")
-    return used["used_cpu_user"] + used["used_cpu_sys"]
-
-
-def is_refined(model):
-    changes, refined = model.redis.hmget(model.key("head"), "changes", "refined")
-    return refined and refined.split()[0] == changes and not model.redis.exists(model.key("queue"))
 
 
 def long_run(make, step):

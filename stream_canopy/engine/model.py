@@ -9,7 +9,7 @@ import numpy as np
 
 from stream_canopy.canopy.centers import Centers, NewIds
 from stream_canopy.engine.batch import Assignments, Batch
-from stream_canopy.engine.change import Change, Founded, Ledger, Patch, Plan, StoredCanopy
+from stream_canopy.engine.change import Change, Founded, Ledger, Patch, Plan
 from stream_canopy.engine.groups import Split, rows_by_group
 from stream_canopy.engine.refiner import SampleRefiner
 from stream_canopy.engine.shape import Shape
@@ -158,17 +158,16 @@ class Model:
     def restore(self, patch: Patch) -> None:
         """Makes the things named in the patch what the keeper says they are."""
         self.remove([c for c, stored in patch.canopies.items() if stored is None and c in self.group_of])
-        missing: dict[str, list[tuple[str, StoredCanopy]]] = defaultdict(list)
-        for canopy, stored in patch.canopies.items():
-            if stored and canopy not in self.group_of:
-                missing[stored.group].append((canopy, stored))
-        for group, found in missing.items():
-            found.sort(key=lambda pair: pair[1].born)
-            for start in range(0, len(found), _UNPACKED_AT_ONCE):
-                canopies, rows = zip(*found[start : start + _UNPACKED_AT_ONCE], strict=True)
-                groups, born, packed = zip(*rows, strict=True)
-                self._centers(group).insert(canopies, born, self.space.unpack(packed))
-                self._register(canopies, groups, born)
+        missing = [(c, stored) for c, stored in patch.canopies.items() if stored and c not in self.group_of]
+        missing.sort(key=lambda pair: pair[1])
+        for start in range(0, len(missing), _UNPACKED_AT_ONCE):
+            canopies, rows = zip(*missing[start : start + _UNPACKED_AT_ONCE], strict=True)
+            groups, born, packed = zip(*rows, strict=True)
+            values = self.space.unpack(packed)
+            for group, own in rows_by_group(groups).items():
+                span = slice(own[0], own[-1] + 1)
+                self._centers(group).insert(canopies[span], born[span], values[span])
+            self._register(canopies, groups, born)
         for group, labeller in patch.labellers.items():
             self._set_labeller(group, unpack_labeller(labeller) if labeller else None)
 
@@ -221,7 +220,7 @@ class Model:
     def _register(self, canopies: Sequence[str], groups: Sequence[str], born: Sequence[int]) -> None:
         self.group_of.update(zip(canopies, groups, strict=True))
         self.names.update(zip(born, canopies, strict=True))
-        self.next_born = max(self.next_born, born[-1] + 1 if born else 0)
+        self.next_born = max(self.next_born, max(born, default=-1) + 1)
 
     def _set_labeller(self, group: str, labeller: Labeller | None) -> None:
         if labeller is None:

@@ -36,7 +36,8 @@ class Parted(NamedTuple):
 def part(model: HeldModel, settled: Settled, regions: dict[str, list[Record]]) -> Iterator[Parted]:
     """Small groups go together, since the fixed cost of each step is far more than a few records'."""
     for run in runs({group: len(regions[group]) for group in sorted(regions)}, _TOGETHER):
-        values = {group: model.values_of(regions[group]) for group in run}
+        unpacked = model.values_of(list(chain.from_iterable(map(regions.__getitem__, run))))
+        values = dict(zip(run, np.split(unpacked, np.cumsum([len(regions[g]) for g in run])), strict=False))
         if model.reach is None:
             yield _fit_each(model, regions, values)
             continue

@@ -1,6 +1,7 @@
 """The records that a refinement has seen, indexed like centers, since they may lie in later canopies."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -23,14 +24,15 @@ class Settled:
         return len(self._of(group))
 
     def add(self, records: Iterable[Record]) -> None:
-        for group, own in by_group(records).items():
-            if group not in self._groups:
-                self._groups[group] = self._model.new_centers()
-            for start in range(0, len(own), _INDEXED_AT_ONCE):
-                some = own[start : start + _INDEXED_AT_ONCE]
-                numbers = range(self._added, self._added + len(some))
-                self._groups[group].insert([r.id for r in some], numbers, self._model.values_of(some))
-                self._added = numbers.stop
+        ordered = sorted(records, key=attrgetter("group"))
+        for start in range(0, len(ordered), _INDEXED_AT_ONCE):
+            values = self._model.values_of(some := ordered[start : start + _INDEXED_AT_ONCE])
+            for group, own in by_group(some).items():
+                if group not in self._groups:
+                    self._groups[group] = self._model.new_centers()
+                numbers = range(self._added, self._added + len(own))
+                self._groups[group].insert([record.id for record in own], numbers, values[: len(own)])
+                self._added, values = numbers.stop, values[len(own) :]
 
     def remove(self, records: Iterable[Record]) -> None:
         for group, gone in by_group(records).items():
