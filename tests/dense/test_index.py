@@ -181,3 +181,13 @@ def test_rows_sort_by_distance_and_then_slot(rows):
     slots = np.array([slot for row in rows for _, slot in row], np.int64)
     sort_rows(np.cumsum([0, *map(len, rows)]), slots, apart, 90)
     assert list(zip(apart, slots, strict=True)) == [pair for row in rows for pair in sorted(row)]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize("unit", [1, 1e30])
+def test_float32_rows_get_the_very_distances_of_their_float64_values(metric, unit):
+    points = (np.random.default_rng(4).normal(size=(900, 19)) * unit).astype(np.float32)
+    index, wide = filled(points[:600], metric), points.astype(np.float64)
+    radius = np.quantile(distances(wide[:600], wide[-1], metric), 0.02)
+    narrow, wanted = index.search(points[600:], radius), index.search(wide[600:], radius)
+    assert len(wanted.slots) > 300 and all(map(np.array_equal, narrow, wanted))

@@ -10,11 +10,14 @@ import numpy as np
 
 from stream_canopy.spaces.base import Flags, Floats, Ints
 from stream_canopy.spaces.compiled import kernel
-from stream_canopy.spaces.dense.lanes import load, magnitude, spread, total
+from stream_canopy.spaces.dense.lanes import load, load_wide, magnitude, spread, total
 from stream_canopy.spaces.neighbours import sort_rows
+from stream_canopy.spaces.prefetch import prefetch
 
 EUCLIDEAN, COSINE, MANHATTAN, HAVERSINE = range(4)
 EARTH_RADIUS = 6_371_008.8  # the mean radius, in metres
+# Centers of more numbers than stay in the cache are fetched some candidates early.
+_CACHED, _AHEAD = 1 << 16, 8
 
 
 def distance_work(dimensions: int) -> float:
@@ -24,19 +27,22 @@ def distance_work(dimensions: int) -> float:
 
 @kernel(forceinline=True)
 def distance(metric: int, left: Floats, i: int, right: Floats, j: int) -> float:
-    """Between `left[i]` and `right[j]`. For haversine, both are points in space, in metres."""
+    """Between `left[i]` and `right[j]`. For haversine, both are points in space, in metres.
+
+    `left` may be float32, which spares a copy: it is widened as it is read.
+    """
     width = left.shape[1]
     whole = width - width % 8
     sums = spread(0.0)
     if metric == COSINE:
         lefts = rights = sums
         for at in range(0, whole, 8):
-            a, b = load(left, i * width + at), load(right, j * width + at)
+            a, b = load_wide(left, i * width + at), load(right, j * width + at)
             sums, lefts, rights = sums + a * b, lefts + a * a, rights + b * b
         dot, left_square, right_square = total(sums), total(lefts), total(rights)
         for at in range(whole, width):
             dot += left[i, at] * right[j, at]
-            left_square += left[i, at] * left[i, at]
+            left_square += np.float64(left[i, at]) * left[i, at]
             right_square += right[j, at] * right[j, at]
         # One root puts equal vectors at exactly 0; two roots avoid overflow.
         squares = left_square * right_square
@@ -45,7 +51,7 @@ def distance(metric: int, left: Floats, i: int, right: Floats, j: int) -> float:
             lengths = math.sqrt(left_square) * math.sqrt(right_square)
         return min(max(1.0 - dot / lengths, 0.0), 2.0) if lengths > 0 else 1.0
     for at in range(0, whole, 8):
-        gaps = load(left, i * width + at) - load(right, j * width + at)
+        gaps = load_wide(left, i * width + at) - load(right, j * width + at)
         sums = sums + (magnitude(gaps) if metric == MANHATTAN else gaps * gaps)
     summed = total(sums)
     for at in range(whole, width):
@@ -105,9 +111,14 @@ def confirm(
 ) -> None:
     """Turns each row's candidates, in place, into its neighbours by distance and then slot."""
     end = first = longest = starts[0]
+    width, far = centers.shape[1], centers.size > _CACHED
     for row in range(len(points)):
         for candidate in range(first, starts[row + 1]):
             slot = slots[candidate]
+            if far:
+                ahead = slots[min(candidate + _AHEAD, len(slots) - 1)] * width
+                for at in range(0, min(width, 32), 8):
+                    prefetch(centers, ahead + at)
             apart = distance(metric, points, row, centers, slot)
             slots[end], distances[end] = slot, apart
             end += (apart < radius) & ~removed[slot]

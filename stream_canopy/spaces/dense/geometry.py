@@ -31,8 +31,8 @@ class Geometry:
         self.keeps_values = self._scaling is None and self.metric != HAVERSINE  # a point is the value itself
         self.width = 3 if self.metric == HAVERSINE else self.dimensions  # of a point
 
-    def points(self, values: Floats) -> Floats:
-        """Scaled columns, or for haversine a place in space. Of the one array type that kernels take."""
+    def points(self, values: Floats, narrow: bool = False) -> Floats:
+        """Scaled columns, or for haversine a place in space. Float64, unless float32 may stay `narrow`."""
         if values.shape[1:] != (self.dimensions,):  # kernels check no bounds
             raise ValueError(
                 f"expected rows of {self.dimensions} numbers, got an array of shape {values.shape}"
@@ -44,7 +44,9 @@ class Geometry:
             values *= EARTH_RADIUS
         elif self._scaling:
             values = (values - self._scaling[0]) / self._scaling[1]
-        values = np.ascontiguousarray(values, np.float64)
+        values = np.ascontiguousarray(
+            values, np.float32 if narrow and values.dtype == np.float32 else np.float64
+        )
         return values if values.flags.writeable else values.copy()
 
     def coordinates(self, values: Floats) -> Floats:
@@ -64,9 +66,11 @@ class Geometry:
             if self.metric == HAVERSINE:
                 good = (np.abs(values[:, 0]) <= 90) & (values[:, 1] >= -180) & (values[:, 1] <= 360)
             else:
-                # In float32 a sum that overflows or vanishes proves nothing, so those rows are judged again.
                 points = values if self.keeps_values else self.points(values)
+                if self.metric != COSINE and float(np.einsum("ij,ij", points, points)) <= LARGEST**2:
+                    return {}
                 good = self._of_fair_length(points)
+                # In float32 a sum that overflows or vanishes proves nothing, so those rows are judged again.
                 good[~good] = self._of_fair_length(points[~good].astype(np.float64))
             return {row: self._fault(values[row]) for row in np.flatnonzero(~good).tolist()}
 

@@ -172,7 +172,7 @@ class DenseIndex:
         # When sieving is nearly all the work, it gains more from many rows at once than from the cache.
         step = max(256, _CACHED_NUMBERS * (32 if self._work > _MOSTLY_SIEVING else 1) // self._geometry.width)
         for start in range(0, len(values), step):
-            points = self._geometry.points(values[start : start + step])
+            points = self._geometry.points(values[start : start + step], narrow=True)
             sketches, reach = sieve.lens.sketch(points, radius)
             sketched.append(_Sketched(sieve.lens, sketches, reach))
             while len(points):

@@ -77,6 +77,37 @@ def store(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def load_wide(_: Any, array: Any, offset: Any) -> Any:
+    """8 numbers of a float32 or float64 array, as float64."""
+    lanes = _lanes_of(types.float64)
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        stored = context.get_value_type(Lanes(array.dtype, lanes.count))
+        vector = builder.load(_address(context, builder, array, arguments, stored), align=1)
+        return builder.fpext(vector, context.get_value_type(lanes))
+
+    return lanes(array, types.intp), emit
+
+
+@intrinsic
+def store_narrow(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """Writes float64 lanes to an array of float32, or of integers if they are whole numbers that fit."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        stored = context.get_value_type(Lanes(array.dtype, lanes.count))
+        convert = builder.fptrunc if isinstance(array.dtype, types.Float) else builder.fptosi
+        address = _address(context, builder, array, arguments, stored)
+        builder.store(convert(arguments[2], stored), address, align=1)
+
+    return types.none(array, types.intp, lanes), emit
+
+
+@intrinsic
+def rounded(_: Any, lanes: Any) -> Any:
+    return lanes(lanes), lambda _, builder, __, vectors: _call(builder, "llvm.rint", *vectors)
+
+
+@intrinsic
 def spread(_: Any, number: Any) -> Any:
     """The number in every lane."""
     lanes = _lanes_of(number)

@@ -16,7 +16,17 @@ from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.dense.arrays import aligned_empty, median, round_up, spaced
 from stream_canopy.spaces.dense.exact import COSINE, MANHATTAN
 from stream_canopy.spaces.dense.geometry import unit_rows
-from stream_canopy.spaces.dense.lanes import LANES, load, multiply_add, spread, store
+from stream_canopy.spaces.dense.lanes import (
+    LANES,
+    clamp,
+    load,
+    load_wide,
+    multiply_add,
+    spread,
+    store,
+    store_narrow,
+    total,
+)
 
 Sketches = NDArray[np.float32]
 
@@ -89,7 +99,7 @@ class Lens:
         # A center within the radius is at most that much longer than the record, and both are off.
         fixed = (straight(self.metric, radius) / self.unit * (1 + error) + 1e-15) * summing
         moving = self.metric == COSINE, self.origin, 1 / self.unit
-        spare = np.empty((4, dimensions), np.float32)
+        spare = np.empty((4, dimensions), np.float32) if len(self.axes) else sketches
         _sketch(points, *moving, self.axes, fixed, 2 * error * summing, spare, sketches, reach)
         return sketches[:rows], reach
 
@@ -105,6 +115,25 @@ def _sum_of_squares(rows: Floats, row: int) -> float:
     for at in range(rows.shape[1]):
         squares += np.float64(rows[row, at]) * np.float64(rows[row, at])
     return squares
+
+
+@kernel(fastmath={"nnan", "nsz"}, forceinline=True)
+def _move(
+    points: Floats, row: int, shrink: float, origin: Floats, scale: float, out: Sketches, to: int
+) -> float:
+    """Writes the point less the origin, scaled and clipped, to row `to`. Gives its length."""
+    width = points.shape[1]
+    whole, sums = width - width % 8, spread(0.0)
+    for at in range(0, whole, 8):
+        gaps = (load_wide(points, row * width + at) * spread(shrink) - load(origin, at)) * spread(scale)
+        gaps = clamp(gaps, spread(-_BOX), spread(_BOX))
+        store_narrow(out, to * out.shape[1] + at, gaps)
+        sums = multiply_add(gaps, gaps, sums)
+    squares = total(sums)
+    for at in range(whole, width):
+        out[to, at] = gap = min(max((points[row, at] * shrink - origin[at]) * scale, -_BOX), _BOX)
+        squares += gap * gap
+    return math.sqrt(squares)
 
 
 @kernel(fastmath={"nnan", "nsz"})
@@ -126,12 +155,8 @@ def _sketch(
         for member in range(4):
             row = min(first + member, rows - 1)
             shrink = 1 / math.sqrt(max(_sum_of_squares(points, row), 1e-305)) if normalise else 1.0
-            for at in range(dimensions):
-                moved[member, at] = min(max((points[row, at] * shrink - origin[at]) * scale, -_BOX), _BOX)
-            reach[row] = fixed_reach + reach_per_length * math.sqrt(_sum_of_squares(moved, member))
-            if not len(axes):
-                for at in range(dimensions):
-                    sketches[row, at] = moved[member, at]
+            length = _move(points, row, shrink, origin, scale, moved, member if len(axes) else row)
+            reach[row] = fixed_reach + reach_per_length * length
         for strip in range(len(axes)):
             a = b = c = d = spread(np.float32(0))
             for at in range(dimensions):

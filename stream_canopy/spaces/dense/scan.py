@@ -12,7 +12,20 @@ from numpy.typing import NDArray
 from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.dense.arrays import median, round_up, spaced, with_room
-from stream_canopy.spaces.dense.lanes import LANES, at_most, bits_set, load, lowest_bit, pair_products, spread
+from stream_canopy.spaces.dense.lanes import (
+    LANES,
+    at_most,
+    bits_set,
+    load,
+    load_wide,
+    lowest_bit,
+    multiply_add,
+    pair_products,
+    rounded,
+    spread,
+    store_narrow,
+    total,
+)
 from stream_canopy.spaces.dense.lens import Lens, Sketches
 from stream_canopy.spaces.dense.sieve import Candidates
 
@@ -88,16 +101,28 @@ def _round(
     halves: Words,
 ) -> None:
     width = len(middle)
+    whole = width - width % 8
     for row in range(len(sketches)):
-        squares = 0.0
-        for at in range(width):
+        first, sums = row * sketches.shape[1], spread(0.0)
+        for at in range(0, whole, 8):
+            gaps = load_wide(sketches, first + at) - load(middle, at)
+            sums = multiply_add(gaps, gaps, sums)
+        squares = total(sums)
+        for at in range(whole, width):
             squares += (sketches[row, at] - middle[at]) ** 2
-        factor = min(scale, _BALL / math.sqrt(squares + 1e-30))
-        squares = 0.0
-        for at in range(width):
-            rounded = np.rint((sketches[row, at] - middle[at]) * factor)
-            grid[row, at] = np.int32(rounded)
-            squares += rounded * rounded
+        # A branch, so that the usual row does not wait for a root and a division.
+        factor, sums = scale, spread(0.0)
+        if squares * scale**2 > _BALL**2:
+            factor = _BALL / math.sqrt(squares)
+        for at in range(0, whole, 8):
+            points = rounded((load_wide(sketches, first + at) - load(middle, at)) * spread(factor))
+            store_narrow(grid, row * grid.shape[1] + at, points)
+            sums = multiply_add(points, points, sums)
+        squares = total(sums)
+        for at in range(whole, width):
+            point = np.rint((sketches[row, at] - middle[at]) * factor)
+            grid[row, at] = np.int32(point)
+            squares += point * point
         # Both ends were rounded. No two grid points are 65,000 apart.
         steps = min(reach[row] * scale + math.sqrt(width) + 0.01, 65_000.0)
         halves[row] = np.floor((squares - share * steps * steps) / 2)
