@@ -3,14 +3,16 @@
 import numpy as np
 
 from stream_canopy.canopy.centers import Centers
+from stream_canopy.refine.centered.geometry import moments
 from stream_canopy.refine.restriction import Lists
-from stream_canopy.spaces.base import Ints, Neighbours, Values
+from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
 # In multiplications. An index prunes well in few dimensions, so only wide vectors can pass it.
-_BUDGET = 1e12
+_BUDGET = 3e11
 _WIDE = 64
 _DISTRICTS = 256
-_PROBED = 16
+_PROBED = 6
+_SEATING_STEPS, _SEATED_FROM = 3, 16_000
 
 
 def memberships(centers: Centers, values: Values) -> tuple[Neighbours, list[str]]:
@@ -23,8 +25,8 @@ def memberships(centers: Centers, values: Values) -> tuple[Neighbours, list[str]
     if width <= _WIDE or len(values) * len(centers) * width <= _BUDGET:
         return centers.search(values), []
     slots = centers.live_slots()
-    # The oldest centers lie where records are common, and stay the same from one refinement to the next.
-    seats, points = centers.index.values(slots[:_DISTRICTS]), centers.index.values(slots)
+    points = centers.index.values(slots)
+    seats = _seats(centers, points[:_SEATED_FROM])
     districts = Lists.of(_nearest(centers, points, seats, 1).ravel(), np.arange(len(slots)), len(seats))
     probed = _nearest(centers, values, seats, min(_PROBED, len(seats)))
     askers = Lists.of(probed.ravel(), np.repeat(np.arange(len(values)), probed.shape[1]), len(seats))
@@ -47,13 +49,25 @@ def memberships(centers: Centers, values: Values) -> tuple[Neighbours, list[str]
     return joined, ["the model is so large that each sampled record was matched to nearby canopies only"]
 
 
-def _nearest(centers: Centers, values: Values, seats: Values, count: int) -> Ints:
+def _seats(centers: Centers, oldest: Values) -> Floats:
+    """The middles of the districts. Those of the oldest centers stay the same from one refinement to the next.
+
+    A mean is free of one record's noise, so neighbours agree far better on which is nearest.
+    """
+    rows = centers.space.coordinates(oldest)
+    seats = rows[:_DISTRICTS]
+    for _ in range(_SEATING_STEPS):
+        weights, means = moments(rows, np.ones(len(rows)), _nearest(centers, oldest, seats, 1).ravel())
+        seats = means[weights > 0]
+    return seats
+
+
+def _nearest(centers: Centers, values: Values, seats: Floats, count: int) -> Ints:
     """For each value, the positions of the nearest seats, in no order."""
-    targets = centers.space.coordinates(seats)
-    middle = targets.mean(axis=0)
-    targets = targets - middle
+    middle = seats.mean(axis=0)
+    targets = seats - middle
     offsets, nearest = np.square(targets).sum(axis=1) / 2 + targets @ middle, []
-    for part in np.array_split(values, len(values) // 4096 + 1):
+    for part in np.array_split(values, len(values) // 1024 + 1):
         scores = offsets - centers.space.coordinates(part) @ targets.T
         nearest.append(np.argpartition(scores, count - 1, axis=1)[:, :count].copy())
     return np.concatenate(nearest)

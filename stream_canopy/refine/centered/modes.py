@@ -9,6 +9,7 @@ from stream_canopy.refine.centered.lloyd import lloyd
 from stream_canopy.refine.centered.merging import FIRM_CONTACT, Evidence, merge
 from stream_canopy.refine.centered.points import Earlier, Fit, Points
 from stream_canopy.refine.centered.resize import cut_down
+from stream_canopy.refine.restriction import Lists
 from stream_canopy.spaces.base import Flags, Ints
 
 _CELL_SIZES = (4, 32)
@@ -25,6 +26,8 @@ _RUN_TOGETHER = 2.5  # the growth of the largest part
 _FEWEST_TO_HOST = 8
 _STRAY_PASSES = 6
 _STRAY_BUDGET = 2e9
+# A host is judged against one part at a time. In many dimensions a loose one has all the others in its tail.
+_MOST_GUESTS = 64
 
 
 class Modes(NamedTuple):
@@ -129,15 +132,22 @@ def _strays(points: Points, labels: Ints) -> Ints:
     weights, means = points.moments(labels)
     reach = np.zeros(len(means))
     np.maximum.at(reach, labels, 4 * points.gaps(means, labels))
-    hosts = np.flatnonzero(np.bincount(labels) >= _FEWEST_TO_HOST)
+    sizeable = np.bincount(labels) >= _FEWEST_TO_HOST
+    hosts = np.flatnonzero(sizeable)
     hosts = hosts[np.argsort(-weights[hosts], kind="stable")][: max(1, int(_STRAY_BUDGET / means.size))]
     if not len(hosts):
         return np.empty((2, 0), np.int64)
     means -= means[hosts[0]]
-    lengths, larger, edges = np.einsum("ij,ij->i", means, means), means[hosts].T, []
+    lengths, larger = np.einsum("ij,ij->i", means, means), means[hosts].T
+    nearest, least = np.empty(len(means), np.int64), np.empty(len(means))
     for parts in np.array_split(np.arange(len(means)), len(means) * len(hosts) // 1_000_000 + 1):
         gaps = lengths[parts, None] + lengths[hosts] - 2 * means[parts] @ larger
         gaps[(gaps >= reach[hosts]) | (4 * weights[parts, None] > weights[hosts])] = np.inf
-        edges.append(np.stack([parts, hosts[gaps.argmin(axis=1)]])[:, gaps.min(axis=1) < np.inf])
+        nearest[parts], least[parts] = hosts[gaps.argmin(axis=1)], gaps.min(axis=1)
     points.count(len(means) * len(hosts))
-    return np.concatenate(edges, axis=1)
+    guests = np.argsort(least, kind="stable")[: np.count_nonzero(least < np.inf)]
+    large = guests[sizeable[guests]]
+    guests = np.append(
+        guests[~sizeable[guests]], Lists.of(nearest[large], large, 0).heads(_MOST_GUESTS).items
+    )
+    return np.stack([guests, nearest[guests]])
