@@ -1,5 +1,8 @@
 """The `stream-canopy` command. A command's module loads its heavy libraries only when it runs."""
 
+import atexit
+import gc
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -44,6 +47,10 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Commands make objects by the million and few cycles, so collecting mostly costs time, at exit too.
+        ctx.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except CanopyError as error:

@@ -1,7 +1,5 @@
 """`stream-canopy cluster FILE`"""
 
-import atexit
-import gc
 import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -50,10 +48,6 @@ def cluster_command(
 
     settings, faults = with_defaults(settings), Faults(path)
     with ExitStack() as cleanup:
-        # Rows make millions of objects and no cycles, so collecting only costs time.
-        cleanup.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)  # spares the collections at exit too
         clustering = FileClustering(settings, cleanup)
         with progress("Finding canopies", total=1) as advance:
 
