@@ -2,16 +2,16 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
 import msgpack
 import redis
-from redis import exceptions
+from redis import ConnectionPool, exceptions
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -53,6 +53,8 @@ class Store:
         self.address = (
             self._options.get("path") or f"{self._options['host']}:{self._options.get('port', 6379)}"
         )
+        if self._settings.sentinels:
+            self.address = f"the sentinels' {self._service()}"
 
     @contextmanager
     def redis(self) -> Iterator[Any]:
@@ -63,6 +65,11 @@ class Store:
             yield self._client
         except exceptions.AuthenticationError:
             raise CanopyError(f"Redis at {self.address} refused the user name or password") from None
+        except redis.sentinel.MasterNotFoundError:
+            raise Unavailable(
+                f"no sentinel at {', '.join(self._settings.sentinels)} names a primary for {self._service()}."
+                " Are they up, and is redis.sentinel_password right?"
+            ) from None
         except exceptions.RedisError as error:
             if isinstance(error, _PASSING) or str(error).startswith(_PASSING_CODES):
                 self.close()
@@ -83,10 +90,12 @@ class Store:
         first: Sequence[Any] = (),
         durable: bool = False,
         more: Sequence[str] = (),
+        meanwhile: Callable[[], None] | None = None,
     ) -> Any:
         """Runs the command `first`, if any, then lua/NAME.lua on the model's keys and `more`.
 
-        `durable` waits for the replicas or the fsync that the settings ask for.
+        `durable` waits for the replicas or the fsync that the settings ask for. `meanwhile` is called while
+        Redis works.
         """
         (source, digest), keys = _script(name), (*self.keys, *more)
         # Redis's msgpack reader has no `bin` type.
@@ -97,7 +106,7 @@ class Store:
         last = (*wait, _DURABILITY_TIMEOUT_MS) if durable and (replicas or fsync) else ()
         with self.redis() as client:
             try:
-                _, reply, reached = _pipelined(client, first, script, last)
+                _, reply, reached = _pipelined(client, first, script, last, meanwhile=meanwhile)
             except exceptions.NoScriptError:
                 client.script_load(source)
                 _, reply, reached = _pipelined(client, first, script, last)
@@ -157,14 +166,11 @@ class Store:
             [_host_and_port(address) for address in given.sentinels],
             sentinel_kwargs=common | {"ssl": secure, "password": password},
         )
-        try:
-            options["host"], options["port"] = sentinels.discover_master(self._service())
-        except exceptions.ConnectionError:
-            raise Unavailable(
-                f"no sentinel at {', '.join(given.sentinels)} names a primary for {self._service()}. Are "
-                "they up, and is redis.sentinel_password right?"
-            ) from None
-        return self._open(options)
+        # This pool asks the sentinels at each new connection, so it follows a failover by itself.
+        options = {key: options[key] for key in options.keys() - {"host", "port", "connection_class"}}
+        return self._open(
+            options, partial(redis.SentinelConnectionPool, self._service(), sentinels, ssl=secure)
+        )
 
     def _find_node(self, options: dict[str, Any]) -> Any:
         """In Redis Cluster one node holds the whole model, and any other that is up can say which."""
@@ -185,9 +191,9 @@ class Store:
             self._nodes = [{"host": host.decode(), "port": port} for host, port in nodes if host]
         return client
 
-    def _open(self, options: dict[str, Any]) -> Any:
+    def _open(self, options: dict[str, Any], pool: Callable[..., Any] = ConnectionPool) -> Any:
         try:
-            client: Any = redis.Redis(connection_pool=redis.ConnectionPool(**options))
+            client: Any = redis.Redis(connection_pool=pool(**options))
             self.check_format(client.hget(self.keys.meta, "format"))
         except TypeError as error:
             raise SettingsError(
@@ -200,17 +206,22 @@ class Store:
         return urlsplit(self._settings.url.reveal()).netloc.rpartition("@")[2].partition(":")[0]
 
 
-def _pipelined(client: Any, *commands: Sequence[Any]) -> list[Any]:
-    """The replies, with None for an empty command."""
-    pipeline = client.pipeline(transaction=False)
-    for command in filter(None, commands):
-        pipeline.execute_command(*command)
-    # The pipeline's own error would quote the command, and so the records.
-    replies = pipeline.execute(raise_on_error=False)
-    for reply in replies:
-        if isinstance(reply, Exception):
-            raise reply
-    return [replies.pop(0) if command else None for command in commands]
+def _pipelined(
+    client: Any, *commands: Sequence[Any], meanwhile: Callable[[], None] | None = None
+) -> list[Any]:
+    """The replies, with None for an empty command. The library's pipeline cannot be left between the two."""
+    connection = client.connection_pool.get_connection()
+    try:
+        for command in filter(None, commands):
+            connection.send_command(*command)
+        if meanwhile:
+            meanwhile()
+        return [connection.read_response() if command else None for command in commands]
+    except BaseException:
+        connection.disconnect()  # replies may be left unread
+        raise
+    finally:
+        client.connection_pool.release(connection)
 
 
 def _host_and_port(address: str) -> tuple[str, int]:

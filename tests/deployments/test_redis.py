@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -10,7 +11,8 @@ from stream_canopy import Client, config
 from stream_canopy.errors import CanopyError, Unavailable
 from stream_canopy.store.connection import Store
 from tests.servers.certificates import Certificates
-from tests.servers.redis import RedisCluster, RedisSentinel, RedisServer, bundled_valkey
+from tests.servers.process import HOST
+from tests.servers.redis import RedisCluster, RedisSentinel, RedisServer, Sentinel, bundled_valkey
 from tests.service.harness import Rig, blobs
 
 THRESHOLDS = {"canopy.t1": 12, "canopy.t2": 8}
@@ -41,9 +43,13 @@ def test_sentinel_before_and_after_a_failover(kafka, name):
         }
         rig = Rig(servers.primary().url, name, THRESHOLDS | found_by_name, kafka)
         learn_three_blobs(rig, 300)
+        client = Client.from_settings(rig.given)
+        cluster = client.match([0, 0])["cluster"]
         assert servers.primary().client.wait(1, 5000) == 1
         servers.fail_over()
         learn_three_blobs(rig, 600)
+        assert client.match([0, 0])["cluster"] == cluster is not None
+        assert client.status()["records"] == 600
 
 
 def test_cluster_through_a_node_that_does_not_hold_the_model(kafka, name):
@@ -68,6 +74,8 @@ def test_tls(certificates, tmp_path, name, mutual):
         rig.send_vectors(blobs(100))
         rig.run(trust | (identity if mutual else {}))
         assert sum(rig.counts().values()) == 100
+        with Client.from_settings(rig.given | trust | (identity if mutual else {})) as client:
+            assert client.match([0, 0])["cluster"] in rig.clusters() and list(client.events())
 
         refused = [
             identity,
@@ -80,6 +88,23 @@ def test_tls(certificates, tmp_path, name, mutual):
         if mutual:
             with pytest.raises(Unavailable):
                 Store(rig.settings(trust)).check_server()
+
+
+def test_a_sentinel_and_its_primary_over_tls_with_passwords(certificates, name):
+    with RedisServer("requirepass first", tls=certificates) as primary:
+        watch = f"sentinel monitor Main {HOST} {urlsplit(primary.tls_url).port} 1"
+        identity = {"redis.cert_file": certificates.client_cert, "redis.key_file": certificates.client_key}
+        config = (watch, "sentinel auth-pass Main first", "tls-replication yes", "requirepass second")
+        with Sentinel(*config, tls=certificates) as sentinel:
+            given = identity | {"name": name, "redis.ca_file": certificates.ca}
+            given |= {
+                "redis.url": "rediss://:first@Main/0",
+                "redis.sentinels": urlsplit(sentinel.tls_url).netloc,
+            }
+            client = Client.from_settings(given | {"redis.sentinel_password": "second"})
+            assert client.status()["state"] == "missing"
+            with pytest.raises(Unavailable, match="sentinel_password"):
+                Client.from_settings(given).status()
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ class RedisServer(Server):
         return self.client.info("replication")["role"]
 
 
-class _Sentinel(RedisServer):
+class Sentinel(RedisServer):
     def defaults(self):
         return []
 
@@ -87,7 +87,7 @@ class RedisSentinel(Deployment):
             f"sentinel down-after-milliseconds {self.SERVICE} 1500",
             f"sentinel failover-timeout {self.SERVICE} 5000",
         )
-        self.sentinel = self.enter_context(_Sentinel(*watch, binary=self._binary))
+        self.sentinel = self.enter_context(Sentinel(*watch, binary=self._binary))
         self.wait_for_replica()
 
     def wait_for_replica(self):
