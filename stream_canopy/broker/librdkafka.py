@@ -261,7 +261,9 @@ class _Consumer:
         timestamps = list(map(itemgetter(1), map(Message.timestamp, messages)))
         headers = column(Message.headers) if self._with_headers else None
         keys, values = column(Message.key), column(Message.value)
-        return Run(partition, column(Message.offset), keys, values, timestamps, headers)
+        span = range(messages[0].offset(), messages[-1].offset() + 1)
+        offsets = span if len(span) == len(messages) else column(Message.offset)
+        return Run(partition, offsets, keys, values, timestamps, headers)
 
     def positions(self) -> dict[int, int]:
         return dict(self._positions)

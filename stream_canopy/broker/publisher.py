@@ -183,6 +183,8 @@ class Publisher:
 
 def _within(outgoing: Outgoing, limit: int) -> Outgoing:
     """Puts a stand-in for each message over `limit`: no value, and its size in the header `oversize`."""
+    if outgoing.longest and outgoing.longest <= limit:
+        return outgoing
     headers = outgoing.headers
     longest = sum(
         max(map(len, filter(None, column)), default=0) for column in (outgoing.keys, outgoing.values)

@@ -20,12 +20,12 @@ def run_command(settings: Settings, until_idle: bool) -> None:
     """Cluster the input topic. Start more of these to share its partitions."""
     from stream_canopy.service import logs
     from stream_canopy.service.daemon import open_worker
-    from stream_canopy.service.refiner import collect_garbage_rarely
+    from stream_canopy.service.refiner import tune_memory
 
     logs.configure(settings.monitor.log_format)
     worker = open_worker(settings)
     stop_on_signals(worker)
-    collect_garbage_rarely()
+    tune_memory()
     with _monitoring(settings, worker):
         worker.run(until_idle)
 

@@ -55,16 +55,17 @@ def as_messages(columns: Mapping[str, Sequence[Any]]) -> "map[Any]":
 
 def encode_assignments(
     assignments: Assignments, format: str, limit: int = OUTPUT_BYTES
-) -> tuple[list[bytes], list[bytes]]:
+) -> tuple[list[bytes], list[bytes], int]:
+    """Keys, values, and a size that no message is over."""
     encode, columns = ENCODERS[format], assignment_columns(assignments)
     keys = list(map(str.encode, assignments.ids))
     values = list(map(encode, as_messages(columns)))
-    if max(map(len, values), default=0) + 4 * ID_LENGTH > limit:
+    if (longest := max(map(len, values), default=0) + 4 * ID_LENGTH) > limit:
         for row, key in enumerate(keys):
             if len(key) + len(values[row]) > limit:
                 message = {name: column[row] for name, column in columns.items()}
                 values[row] = _fitted(message, encode, limit - len(key))
-    return keys, values
+    return keys, values, longest
 
 
 def encode_events(

@@ -11,7 +11,7 @@ class Run:
     """Consecutive messages of one input partition, column by column."""
 
     partition: int
-    offsets: list[int]
+    offsets: Sequence[int]
     keys: list[bytes | None]
     values: list[bytes | None]
     timestamps: list[int]  # milliseconds; negative where the message has none
@@ -26,3 +26,4 @@ class Outgoing:
     keys: Sequence[bytes | None]
     values: Sequence[bytes | None]
     headers: Sequence[Headers] | None = None
+    longest: int | None = None  # no message has more bytes than this, if that is known

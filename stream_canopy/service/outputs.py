@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,7 +33,9 @@ class Outputs:
             for run, own in zip(runs, map(slice, cuts, cuts[1:]), strict=True):
                 if own.start < own.stop:
                     headers = outgoing.headers and outgoing.headers[own]
-                    part = Outgoing(outgoing.topic, outgoing.keys[own], outgoing.values[own], headers)
+                    part = replace(
+                        outgoing, keys=outgoing.keys[own], values=outgoing.values[own], headers=headers
+                    )
                     outboxes[run.partition].append(part)
 
         if assignments and (topic := self._topics.assignments):
@@ -53,7 +56,8 @@ class Outputs:
         return outgoing
 
     def _assigned(self, topic: str, assignments: Assignments) -> Outgoing:
-        return Outgoing(topic, *encode_assignments(assignments, self._format, self._limit(topic)))
+        keys, values, longest = encode_assignments(assignments, self._format, self._limit(topic))
+        return Outgoing(topic, keys, values, None, longest)
 
     def _limit(self, topic: str) -> int:
         return min(OUTPUT_BYTES, self._broker.size_limit(topic))

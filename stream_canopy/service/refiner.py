@@ -81,10 +81,12 @@ class RefinerProcess:
             self._child = None
 
 
-def collect_garbage_rarely() -> None:
+def tune_memory() -> None:
     """Batches and refinements make objects by the ten thousand and no cycles, so collecting is waste."""
     gc.freeze()
     gc.set_threshold(200_000)
+    # Once glibc has freed a block this large, it reuses smaller ones and spares their page faults.
+    bytes(30 << 20)
 
 
 def _serve(settings: Settings, pipe: Connection) -> None:
@@ -92,7 +94,7 @@ def _serve(settings: Settings, pipe: Connection) -> None:
         signal.signal(number, signal.SIG_IGN)
     os.nice(5)
     logs.configure(settings.monitor.log_format)
-    collect_garbage_rarely()
+    tune_memory()
     jobs = Jobs(settings, Store(settings))
     with suppress(EOFError, OSError):  # the worker has died
         while True:

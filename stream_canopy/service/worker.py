@@ -145,6 +145,10 @@ class Worker:
     def _poll(self) -> list[Run]:
         return self._broker.poll(self._intake.limit, 0 if self._upkeep.is_busy() else _POLL_SECONDS)
 
+    def _read_ahead(self) -> None:
+        with suppress(Unavailable, OutOfRange):  # the broker then asks for a take
+            self._intake.runs = self._intake.runs + self._broker.poll(self._intake.limit, 0)
+
     def _learn(self, runs: list[Run]) -> None:
         model, started, messages = self._model(), self._now(), intake.count(runs)
         decoded = self._reader.decode(runs)
@@ -162,6 +166,8 @@ class Worker:
         commit.change(model, change)
         self._reservoirs.offer(commit, model, change, batch, self._event_time(moves))
         commit.pass_over(rejected.values(), decoded.skipped, decoded.filtered)
+        if messages == self._intake.limit == intake.count(self._intake.runs):
+            commit.meanwhile = self._read_ahead
         cost = commit.cost(outputs)
         self._intake.pace(
             messages, max(cost / _SCRIPT_MICROSECONDS, (self._now() - started) / _BATCH_SECONDS)

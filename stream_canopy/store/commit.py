@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -59,16 +59,18 @@ class Commit:
         self._set: dict[str, list[Any]] = defaultdict(list)
         self._delete: dict[str, list[str]] = defaultdict(list)
         self._add: dict[str, Counter[str]] = defaultdict(Counter, head=Counter(commits=1))
+        self.meanwhile: Callable[[], None] | None = None  # what to do while Redis stores it
         self._outboxes: dict[str, bytes] = {}
+        self._samples: list[bytes] = []
         self._request: dict[str, Any] = {"sums": b"", "offers": _NO_OFFER}
-        self._request |= {name: [] for name in ("canopies", "payloads", "retired", "relabelled", "ended")}
+        self._request |= {name: [] for name in ("canopies", "retired", "relabelled", "ended")}
         self._events: list[list[Any]] = []
 
     def cost(self, outputs: Mapping[int, Sequence[Outgoing]]) -> float:
         """Roughly the microseconds for which it will hold Redis."""
         request, fields = self._request, sum(map(len, self._set.values())) // 2
-        fields += sum(map(len, self._delete.values())) + len(request["payloads"])
-        blobs = (*request["payloads"], *self._set.get("centers", ()), *self._set.get("kept", ()))
+        fields += sum(map(len, self._delete.values())) + len(self._samples)
+        blobs = (*self._samples, *self._set.get("centers", ()), *self._set.get("kept", ()))
         size, outboxes = sum(map(len, blobs)), 0
         for part in chain.from_iterable(outputs.values()):
             # Every 16th message stands for its neighbours, or this would be a cost of its own.
@@ -123,8 +125,8 @@ class Commit:
             "places": size,
             "half_life": half_life and float(half_life),
             "offers": numbers.astype("<f8").tobytes() + _NO_OFFER,
-            "payloads": [sampled(batch.ids[row], value) for row, value in packed],
         }
+        self._samples = [sampled(batch.ids[row], value) for row, value in packed]
 
     def unless_joined_since(self, cutoff: float) -> None:
         self._request["cutoff"] = cutoff
@@ -175,7 +177,9 @@ class Commit:
         }
         # Passing them through Lua would cost Redis four times as much.
         first = ("HSET", store.keys.outboxes, *chain(*self._outboxes.items())) if self._outboxes else ()
-        verdict, *rest = store.script("commit", request, first=first, durable=True)
+        verdict, *rest = store.script(
+            "commit", request, *self._samples, first=first, durable=True, meanwhile=self.meanwhile
+        )
         if verdict != Verdict.DONE:
             return Reply(Verdict(verdict))
         return Reply(Verdict.DONE, bool(rest[0]), rest[1], np.frombuffer(rest[2], STATS))

@@ -31,7 +31,7 @@ def assignments_of(canopies, **more):
 @formats
 @pytest.mark.parametrize("canopies", [[["a"], ["b"]], [["a", "b"], []]])
 def test_assignments(format, canopies):
-    keys, values = encode_assignments(assignments_of(canopies), format)
+    keys, values, _ = encode_assignments(assignments_of(canopies), format)
     assert keys == ['é"0'.encode(), 'é"1'.encode()]
     assert list(map(LOADS[format], values)) == [
         {"id": 'é"0', "canopies": canopies[0], "spawned": True, "distance": None, "cluster": None},
@@ -40,7 +40,7 @@ def test_assignments(format, canopies):
 
 
 def test_groups_and_upserts_add_their_keys():
-    _, [value] = encode_assignments(
+    _, [value], _ = encode_assignments(
         assignments_of([[]], groups=["g"], events=["deleted"], versions=[4]), "json"
     )
     assert json.loads(value).items() >= {"group": "g", "event": "deleted", "version": 4}.items()
@@ -49,7 +49,7 @@ def test_groups_and_upserts_add_their_keys():
 @formats
 def test_a_record_in_very_many_canopies_keeps_the_nearest(format):
     many = [f"canopy-{number}" for number in range(200_000)]
-    keys, values = encode_assignments(assignments_of([["a"], many]), format)
+    keys, values, _ = encode_assignments(assignments_of([["a"], many]), format)
     small, large = map(LOADS[format], values)
     assert "truncated" not in small
     assert 400_000 < len(keys[1]) + len(values[1]) <= 900_000

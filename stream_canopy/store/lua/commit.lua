@@ -1,7 +1,7 @@
 #!lua
 -- Stores one batch: its canopies, totals, samples, cursors and outboxes, all or nothing.
--- store/commit.py builds the request. The outboxes were written just before, under this commit's stamp,
--- which means nothing until a cursor has it.
+-- store/commit.py builds the request; the records offered to the reservoirs follow it. The outboxes were
+-- written just before, under this commit's stamp, which means nothing until a cursor has it.
 
 local REFUSED, STALE, WAIT, DONE = 0, 1, 2, 3
 local STATS = '<ddddddd' -- count, members, first, last, weight, at, held
@@ -70,7 +70,7 @@ end
 local canopies, size, clock, half_life = request.canopies, request.places, request.now, request.half_life
 local before = get_many(key.stats, canopies)
 local stats, counts, samples, totals = {}, {}, {}, {}
-local sums, offers, payloads = request.sums, request.offers, request.payloads
+local sums, offers = request.sums, request.offers
 local offer, owner, rank, luck = 1, struct.unpack('<ddd', offers)
 local floor, min, max, pack_numbers, unpack_numbers = math.floor, math.min, math.max, struct.pack, struct.unpack
 for at, canopy in ipairs(canopies) do
@@ -86,7 +86,7 @@ for at, canopy in ipairs(canopies) do
     local place = held < min(nth, size) and held or floor(luck * nth)
     if place < size then
       samples[#samples + 1] = canopy .. ':' .. place
-      samples[#samples + 1] = payloads[offer]
+      samples[#samples + 1] = ARGV[offer + 1]
       held = max(held, place + 1)
     end
     owner, rank, luck = unpack_numbers('<ddd', offers, offer * 24 + 1)
