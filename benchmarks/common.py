@@ -1,12 +1,16 @@
 """What the suites share. A suite is a module with `def run(options) -> Iterator[Table]`."""
 
 import os
+import resource
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+
+MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
         work()
         taken.append(clock() - start)
     return min(taken)
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_BYTES
 
 
 def rate(per_second: float) -> str:

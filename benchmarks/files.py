@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import Options, Table, blobs
+from benchmarks.common import MAXRSS_BYTES, Options, Table, blobs
 from benchmarks.people import people
 
 COMMAND = (sys.executable, "-m", "stream_canopy")
@@ -44,7 +44,7 @@ MEASURE = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(used.ru_utime + used.ru_stime, used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
 """
 VECTOR_FORMATS = ("csv", "csv.gz", "jsonl", "parquet", "npy")
 
@@ -59,8 +59,8 @@ def measure(*command: object) -> tuple[float, float]:
             raise RuntimeError(done.stderr.decode())
         if b"Compiling" not in done.stderr:
             break
-    cpu, megabytes = map(float, done.stdout.split())
-    return cpu if os.environ.get("BENCHMARK_CLOCK") == "cpu" else wall, megabytes
+    cpu, peak = map(float, done.stdout.split())
+    return cpu if os.environ.get("BENCHMARK_CLOCK") == "cpu" else wall, peak * MAXRSS_BYTES / 1e6
 
 
 def write_vectors(path: Path, rows: int, dimensions: int, clusters: int) -> None:

@@ -1,8 +1,6 @@
 """Record matching: the canopy paper's table, accuracy with nothing tuned, Splink, and a million people."""
 
 import re
-import resource
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -12,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from benchmarks.common import Options, Table, rate, seconds
+from benchmarks.common import Options, Table, peak_bytes, rate, seconds
 from benchmarks.people import people
 from stream_canopy import config
 from stream_canopy.config import Settings
@@ -201,6 +199,4 @@ def _match_packed(batches: list[bytes]) -> tuple[Outcome, int]:
     settings = config.build({"input.kind": "record"})
     match(settings, [people(300)[0]])  # loads the kernels
     outcome = match(settings, map(msgspec.msgpack.decode, batches))
-    return outcome, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    return outcome, peak_bytes()
