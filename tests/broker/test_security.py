@@ -180,6 +180,15 @@ def test_an_account_that_can_only_read_works_with_the_outputs_off(rig):
     copy_one_message(rig, outputs=False, topics={"assignments": None}, **through(rig))
 
 
+def test_reading_back_an_output_that_the_account_may_only_write_is_denied(rig):
+    rig.kafka.create_topic(rig.assignments)
+    rig.kafka.produce(rig.assignments, [b"earlier"])
+    rig.kafka.allow(USER, least_acls(rig).values())
+    with pytest.raises(CanopyError, match=f"{rig.assignments}.*permission on the topic: Read") as raised:
+        list(rig.join(**through(rig)).read_output(rig.assignments))
+    assert not isinstance(raised.value, Unavailable)
+
+
 def test_at_least_once_needs_no_transactional_id(rig):
     grants = least_acls(rig)
     del grants["transactions"]
