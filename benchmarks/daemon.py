@@ -17,9 +17,9 @@ from tests.servers.process import wait_until
 PEERS = {"copy": "copies", "decode": "decodes and copies", "birch": "runs Birch", "dbstream": "runs DBSTREAM"}
 # dimensions, format, client, messages, peers
 WORKLOADS = [
-    (16, "msgpack", "librdkafka", 3_000_000, ("copy", "birch", "dbstream")),
+    (16, "msgpack", "librdkafka", 4_000_000, ("copy", "birch", "dbstream")),
     (16, "json", "librdkafka", 2_000_000, ("decode",)),
-    (384, "msgpack", "librdkafka", 600_000, ("decode",)),
+    (384, "msgpack", "librdkafka", 1_500_000, ("decode",)),
     (384, "json", "librdkafka", 250_000, ("decode",)),
     (16, "msgpack", "kafka-python", 400_000, ("decode",)),
 ]

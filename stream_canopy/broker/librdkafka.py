@@ -53,6 +53,7 @@ _CONSUMER = {
     "enable.partition.eof": True,
     "topic.metadata.refresh.interval.ms": METADATA_AGE_MS,
     "fetch.wait.max.ms": 100,
+    "max.partition.fetch.bytes": 4 << 20,
     # The default stops fetching for a whole second each time the prefetch queue fills.
     "fetch.queue.backoff.ms": 5,
     "retry.backoff.max.ms": 200,

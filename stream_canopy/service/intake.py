@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from stream_canopy.formats.wire import Run
 
-_SMALLEST, _FIRST, _LARGEST = 16, 1024, 20_000
+_SMALLEST, _FIRST, _LARGEST = 16, 1024, 40_000
 
 
 class Intake:

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from stream_canopy.errors import RecordsGone, SettingsError
+from stream_canopy.service.worker import Worker
 from stream_canopy.store import plans, workers
 from stream_canopy.store.connection import Store
+from tests.servers.memory_client import FAIL, LOSE_REPLY
 from tests.service.harness import blobs, steps
 
 AUTO = {"canopy.t1": "auto", "canopy.t2": "auto"}
@@ -259,3 +261,25 @@ def test_ten_topics_over_shared_filler_words_with_any_number_of_workers(rig, cou
         steps(crew, 6)
     sizes = [cluster["size"] for cluster in model.clusters().values()]
     assert sum(sizes) == 2000 and 10 <= len(sizes) <= 12 and max(sizes) < 220
+
+
+@pytest.mark.parametrize("fault", [None, FAIL, LOSE_REPLY, "rebalance"])
+def test_a_backlog_is_read_ahead_while_redis_works_and_counted_once(rig, monkeypatch, fault):
+    model, ahead, read_ahead = rig(partitions=3), [], Worker._read_ahead
+    model.send_vectors(blobs(20_000))
+    group = [model.worker()]
+
+    def disturbed(worker):
+        ahead.append(worker)
+        if fault == "rebalance" and len(ahead) == 1:
+            group.append(model.worker())
+            steps(group[1:], 1)
+        elif len(ahead) == 1:
+            model.kafka.faults = lambda client, operation: fault
+        read_ahead(worker)
+        model.kafka.faults = lambda client, operation: None
+
+    monkeypatch.setattr(Worker, "_read_ahead", disturbed)
+    for _ in range(40):
+        steps(list(group), 1)
+    assert ahead and sum(model.counts().values()) == len(model.assignments()) == 20_000
