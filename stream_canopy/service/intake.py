@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from stream_canopy.formats.wire import Run
 
 _SMALLEST, _FIRST, _LARGEST = 16, 1024, 40_000
+# What one batch should take of the worker and of Redis, and the most it may take of Redis.
+_BATCH_SECONDS, _SCRIPT_MICROSECONDS, _LONGEST_SCRIPT_MICROSECONDS = 0.25, 15_000, 25_000
 
 
 class Intake:
@@ -21,11 +23,16 @@ class Intake:
     def shorten(self, count: int) -> None:
         self.limit = int(count)
 
-    def pace(self, count: int, load: float) -> None:
-        """Sizes the next batch from the last, which had `count` messages and used `load` of its budget."""
+    def is_one_full_batch(self) -> bool:
+        return count(self.runs) == self.limit
+
+    def pace(self, count: int, script_microseconds: float, seconds: float) -> bool:
+        """Sizes the next batch from the one in hand. False if that one must be redone in smaller parts."""
+        load = max(script_microseconds / _SCRIPT_MICROSECONDS, seconds / _BATCH_SECONDS)
         if count >= self.limit or load > 1:
             fitting = count / max(load, 0.25)
             self.limit = int(min(_LARGEST, max(_SMALLEST, fitting)))
+        return script_microseconds <= _LONGEST_SCRIPT_MICROSECONDS or count <= self.limit
 
 
 def count(runs: Sequence[Run]) -> int:

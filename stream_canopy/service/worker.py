@@ -37,8 +37,6 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
 _BEAT_SECONDS = 1.0
 _LONGEST_BACKOFF = 4.0
-# What one batch should take of the worker and of Redis, and the most it may take of Redis.
-_BATCH_SECONDS, _SCRIPT_MICROSECONDS, _LONGEST_SCRIPT_MICROSECONDS = 0.25, 15_000, 25_000
 
 
 class Worker:
@@ -166,13 +164,8 @@ class Worker:
         commit.change(model, change)
         self._reservoirs.offer(commit, model, change, batch, self._event_time(moves))
         commit.pass_over(rejected.values(), decoded.skipped, decoded.filtered)
-        if messages == self._intake.limit == intake.count(self._intake.runs):
-            commit.meanwhile = self._read_ahead
-        cost = commit.cost(outputs)
-        self._intake.pace(
-            messages, max(cost / _SCRIPT_MICROSECONDS, (self._now() - started) / _BATCH_SECONDS)
-        )
-        if cost > _LONGEST_SCRIPT_MICROSECONDS and messages > self._intake.limit:
+        commit.meanwhile = self._read_ahead if self._intake.is_one_full_batch() else None
+        if not self._intake.pace(messages, commit.cost(outputs), self._now() - started):
             return self._undo(commit)
 
         reply = self._partitions.commit(commit, moves, outputs)

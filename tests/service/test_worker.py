@@ -265,8 +265,9 @@ def test_ten_topics_over_shared_filler_words_with_any_number_of_workers(rig, cou
 
 @pytest.mark.parametrize("fault", [None, FAIL, LOSE_REPLY, "rebalance"])
 def test_a_backlog_is_read_ahead_while_redis_works_and_counted_once(rig, monkeypatch, fault):
-    model, ahead, read_ahead = rig(partitions=3), [], Worker._read_ahead
-    model.send_vectors(blobs(20_000))
+    model, ahead, read_ahead = rig({"canopy.warmup": 1}, partitions=3), [], Worker._read_ahead
+    monkeypatch.setattr("stream_canopy.service.intake._LARGEST", 1024)
+    model.send_vectors(blobs(10_000))
     group = [model.worker()]
 
     def disturbed(worker):
@@ -282,4 +283,4 @@ def test_a_backlog_is_read_ahead_while_redis_works_and_counted_once(rig, monkeyp
     monkeypatch.setattr(Worker, "_read_ahead", disturbed)
     for _ in range(40):
         steps(list(group), 1)
-    assert ahead and sum(model.counts().values()) == len(model.assignments()) == 20_000
+    assert ahead and sum(model.counts().values()) == len(model.assignments()) == 10_000
