@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
+from typing import NotRequired, TypedDict
 
 import msgspec
 
@@ -75,31 +76,43 @@ class Reconciler:
         self._corrections = self._model = None
 
     def _compare(self) -> Iterator[list[ClusterEvent]]:
-        latest: dict[bytes | None, bytes | None] = {}
-        own: set[bytes | None] = set()  # another model may share the topic
+        # Of each id's latest message. Whole ones could take as much memory as the model.
+        digests: dict[bytes | None, int] = {}
+        endings: dict[bytes | None, ClusterEvent | None] = {}
         with closing(self._broker.read_output(self._topic)) as polls:
             for runs in polls:
                 for run in runs:
-                    latest.update(zip(run.keys, run.values, strict=True))
-                    signed = zip(run.keys, run.headers or (), strict=True)
-                    own.update(key for key, headers in signed if self._outputs.signature in (headers or ()))
+                    for key, value, headers in zip(run.keys, run.values, run.headers or (), strict=True):
+                        own = self._outputs.signature in (headers or ())  # another model may share the topic
+                        digests[key], endings[key] = hash(value), _ending(value) if own and value else None
                 yield []
-        seen: set[bytes] = set()  # a scan may give a cluster twice
         for page in paging.scan(self._store, self._store.keys.clusters):
-            events = [msgspec.json.decode(event) for cluster, event in page.items() if cluster not in seen]
-            seen.update(page)
+            events = list(map(msgspec.json.decode, page.values()))
             for stored in self._outputs.of_change(Change(events=events)):
-                messages = zip(events, stored.keys, stored.values, strict=True)
-                yield [event for event, key, value in messages if latest.get(key) != value]
-        others = [key for key in latest if key in own and key not in seen]
-        for start in range(0, len(others), _EVENTS_AT_ONCE):
-            lasts = filter(None, (_decoded(latest[key]) for key in others[start : start + _EVENTS_AT_ONCE]))
-            yield [retirement(last) for last in lasts if is_live(last)]
+                due = dict(zip(stored.keys, map(hash, stored.values), strict=True))
+                differing = [
+                    event for event, key in zip(events, due, strict=True) if digests.get(key) != due[key]
+                ]
+                digests |= due  # a scan may give a cluster twice
+                endings |= dict.fromkeys(due)
+                yield differing
+        retired = list(filter(None, endings.values()))
+        for start in range(0, len(retired), _EVENTS_AT_ONCE):
+            yield retired[start : start + _EVENTS_AT_ONCE]
 
 
-def _decoded(value: bytes | None) -> ClusterEvent | None:
-    """In either output format. None for a tombstone, or the stand-in for a message that was too large."""
-    with suppress(msgspec.DecodeError):
-        decode = msgspec.json.decode if (value or b"").startswith(b"{") else msgspec.msgpack.decode
-        return decode(value or b"", type=dict)
-    return None
+class _Outline(TypedDict):
+    cluster: str
+    event: str
+    version: int
+    group: NotRequired[str]
+
+
+def _ending(value: bytes) -> ClusterEvent | None:
+    """The event that would retire the cluster of this message, in either output format, if it is live."""
+    decode = msgspec.json.decode if value.startswith(b"{") else msgspec.msgpack.decode
+    try:
+        last = dict(decode(value, type=_Outline))
+    except msgspec.DecodeError:
+        return None
+    return retirement(last) if is_live(last) else None
