@@ -16,13 +16,21 @@ from stream_canopy import config
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON lines, for programs.")
 
 
+def settings_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command `-c` and `--set`, as `config_file` and `overrides`."""
+    file = click.option(
+        "-c", "--config", "config_file", type=click.Path(path_type=Path), help="A YAML settings file."
+    )
+    typed = click.option(
+        "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override one setting."
+    )
+    return file(typed(command))
+
+
 def with_settings(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives a command `-c` and `--set`, and passes it the loaded settings as its first argument."""
 
-    @click.option(
-        "-c", "--config", "config_file", type=click.Path(path_type=Path), help="A YAML settings file."
-    )
-    @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override one setting.")
+    @settings_options
     @functools.wraps(command)
     def load_and_call(config_file: Path | None, overrides: tuple[str, ...], **arguments: Any) -> Any:
         file, typed = given_settings(config_file, overrides)

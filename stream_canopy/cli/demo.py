@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stream_canopy import config
-from stream_canopy.cli.common import given_settings
+from stream_canopy.cli.common import given_settings, settings_options
 from stream_canopy.cli.run import stop_on_signals
 from stream_canopy.cli.wording import cell
 from stream_canopy.errors import CanopyError
@@ -28,8 +28,7 @@ _CLUSTERS_SHOWN = 10
 @click.option("--rate", type=click.IntRange(0, 20_000), default=1000, help="Records a second, roughly.")
 @click.option("--seconds", type=click.FloatRange(0), help="Stop after this long. By default, at Ctrl-C.")
 @click.option("--browser/--no-browser", default=None, help="Open the dashboard. By default, on a terminal.")
-@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override one setting.")
-@click.option("-c", "--config", "config_file", type=click.Path(path_type=Path), help="A YAML settings file.")
+@settings_options
 def demo_command(
     rate: int,
     seconds: float | None,

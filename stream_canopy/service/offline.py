@@ -92,8 +92,8 @@ class FileClustering:
                 break
         try:
             if not any(documents):
-                filtered = self._settings.input.where and "; see input.where"
-                raise InputError(f"no row is left to cluster{filtered or ''}")
+                cause = "; see input.where" if self._settings.input.where else ": each is bad or a deletion"
+                raise InputError(f"no row is left to cluster{cause}")
             self.local = LocalModel(settle(self._settings, Documents.join(documents), groups or None))
         except InputError:
             for chunk in _replay(self._early):
