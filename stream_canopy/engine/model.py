@@ -163,7 +163,7 @@ class Model:
         for start in range(0, len(missing), _UNPACKED_AT_ONCE):
             canopies, rows = zip(*missing[start : start + _UNPACKED_AT_ONCE], strict=True)
             groups, born, packed = zip(*rows, strict=True)
-            values = self.space.unpack(packed)
+            values = self._unpack_centers(born, packed)
             for group, own in rows_by_group(groups).items():
                 span = slice(own[0], own[-1] + 1)
                 self._centers(group).insert(canopies[span], born[span], values[span])
@@ -211,6 +211,9 @@ class Model:
         centers = self.new_centers()
         centers.name(list(map(self.names.__getitem__, distinct.tolist())), distinct)
         return centers, slots
+
+    def _unpack_centers(self, born: Sequence[int], packed: Sequence[bytes]) -> Values:
+        return self.space.unpack(packed)
 
     def _centers(self, group: str) -> Centers:
         if group not in self.groups:

@@ -19,6 +19,7 @@ from stream_canopy.spaces.base import Neighbours, Space, Values
 
 _COMPARED_IN_A_QUERY = 1024
 _BATCH = 10_000
+_UNPACKED_AT_ONCE = 2_000  # values, which take several times their size on the way
 
 
 class HeldModel(Model):
@@ -30,6 +31,7 @@ class HeldModel(Model):
         super().__init__(shape, new_ids)
         self.kept, self.grouped = Records(), bool(self.settings.input.group_by)
         self.version = self.refined = self.recipe = 0
+        self._caches_values = self.space.unpack([]).dtype == object
         # Merging up to a distance is local: a change touches only nearby clusters, and the kept records
         # can stand in for a labeller. With any other method this is None.
         refine = self.settings.refine
@@ -38,7 +40,6 @@ class HeldModel(Model):
         self.reach = stopping_distance(self.space, self.settings) if local else None
 
     def restore(self, patch: Patch) -> None:
-        super().restore(patch)
         self.version, self.refined, self.recipe = (
             patch.marks.get(mark, 0) for mark in ("version", "refined", "recipe")
         )
@@ -56,6 +57,7 @@ class HeldModel(Model):
                 arrived.append(record)
         for record in in_arrival_order(arrived):
             kept.hold(record)
+        super().restore(patch)
 
     def clusters_of(self, batch: Batch) -> list[str | None]:
         return [record.cluster if record else None for record in map(self.kept.by_id.get, batch.ids)]
@@ -114,10 +116,19 @@ class HeldModel(Model):
         return found
 
     def values_of(self, records: Sequence[Record]) -> Values:
-        if missing := [record for record in records if record.unpacked is None]:
-            values = self.space.unpack([record.value for record in missing])
-            if values.dtype != object:
-                return values
-            for record, value in zip(missing, values, strict=True):
+        if not self._caches_values:
+            return self.space.unpack([record.value for record in records])
+        missing = [record for record in records if record.unpacked is None]
+        for start in range(0, len(missing), _UNPACKED_AT_ONCE):
+            some = missing[start : start + _UNPACKED_AT_ONCE]
+            for record, value in zip(some, self.space.unpack([own.value for own in some]), strict=True):
                 record.unpacked = value
         return np.fromiter((record.unpacked for record in records), object, len(records))
+
+    def _unpack_centers(self, born: Sequence[int], packed: Sequence[bytes]) -> Values:
+        """A center shares its founder's value, which is then made and held once."""
+        founders = [
+            next((own for own in self.kept.of_canopy(number) if own.value == center), Record("", center, 0))
+            for number, center in zip(born, packed, strict=True)
+        ]
+        return self.values_of(founders)

@@ -18,8 +18,10 @@ from stream_canopy.refine.clusters import Labeller, Partition, Report, Sample
 from stream_canopy.refine.entry import partition
 from stream_canopy.refine.pairs import ranks, take_rows
 from stream_canopy.spaces.base import Ints, Values
+from stream_canopy.spaces.neighbours import stack
 
 _JUDGED = 10_000  # records that an automatic threshold is chosen from
+_SEARCHED_AT_ONCE = 20_000
 _TOGETHER = 5_000  # records of small groups; so few never have more pairs than merging can hold
 
 
@@ -59,7 +61,8 @@ def _threshold(model: HeldModel, settled: Settled, group: str, values: Values) -
 
 def _merge(model: HeldModel, records: list[Record], values: Values, threshold: float | None) -> Parted:
     """Records of different groups share no canopy, so they never meet."""
-    joined = model.search(values, [record.group for record in records] if model.grouped else None)
+    pieces = (slice(start, start + _SEARCHED_AT_ONCE) for start in range(0, len(values), _SEARCHED_AT_ONCE))
+    joined = stack([model.search(values[rows], [own.group for own in records[rows]]) for rows in pieces])
     canopies, slots = model.as_slots(joined.slots)
     settings = replace(model.settings, refine=replace(model.settings.refine, threshold=threshold))
     parts = partition(canopies, as_sample(records, values), joined._replace(slots=slots), None, settings)

@@ -11,7 +11,7 @@ from stream_canopy.engine.kept.base import HeldModel
 from stream_canopy.engine.kept.records import Record, by_group
 from stream_canopy.spaces.base import Values
 
-_INDEXED_AT_ONCE = 50_000
+_INDEXED_AT_ONCE = 20_000
 
 
 class Settled:

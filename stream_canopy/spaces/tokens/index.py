@@ -13,6 +13,7 @@ from stream_canopy.spaces.tokens.rows import ENTRY, Rows, distances, starts_of
 _MARGIN = 1e-6
 # So few centers are all measured, with no lists: a model may have thousands of such groups.
 FEW_CENTERS, _QUERIES_AT_ONCE = 32, 2048
+_POSTED_AT_ONCE = 20_000  # rows, which take several times their size on the way
 
 
 class TokenIndex:
@@ -47,6 +48,7 @@ class TokenIndex:
         if old <= FEW_CENTERS or len(rows.entries) > used:
             self._rebuild()
         else:
+            self._postings.expect(rows.tokens)
             self._post(self._postings, np.arange(old, new), rows)
 
     def remove(self, slots: Ints) -> None:
@@ -92,9 +94,11 @@ class TokenIndex:
             yield queries, slots
 
     def _rebuild(self) -> None:
-        slots = np.flatnonzero(self._live[: self._count])
-        postings = Postings()
-        self._post(postings, slots, Rows(self._starts, self._entries).take(slots))
+        live, postings = self._live[: self._count], Postings()
+        rows = Rows(self._starts[: self._count + 1], self._entries[: self._starts[self._count]])
+        postings.expect(rows.tokens[live.repeat(rows.lengths)])
+        for slots in np.array_split(np.flatnonzero(live), self._count // _POSTED_AT_ONCE + 1):
+            self._post(postings, slots, rows.take(slots))
         self._postings = postings
 
     def _post(self, postings: Postings, slots: Ints, rows: Rows) -> None:

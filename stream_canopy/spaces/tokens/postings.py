@@ -45,9 +45,9 @@ class Postings:
         """Whether lists that outgrew their rank have cost as much as building everything again would."""
         return self._wasted > _READS_PER_CANDIDATE * self._entries
 
-    def add(self, slots: Ints, starts: Ints, tokens: Ints, weights: Floats) -> None:
-        """The first call ranks the tokens. Those that come later rank as the rarest."""
-        distinct, inverse, counts = np.unique(tokens, return_inverse=True, return_counts=True)
+    def expect(self, tokens: Ints) -> None:
+        """Makes room for these. The first call ranks the tokens; those that come later rank as the rarest."""
+        distinct, counts = np.unique(tokens, return_counts=True)
         if 3 * (self._tokens + len(distinct)) > 2 * len(self._table):
             lists = self._table[self._table["room"] > 0]
             self._table = np.zeros(1 << (2 * (self._tokens + len(distinct))).bit_length(), _LIST)
@@ -57,8 +57,11 @@ class Postings:
         if not self._entries:
             self._table["rank"][cells] = counts
         self._entries += len(tokens)
-        keys = np.empty(len(tokens), np.int64)
-        _post(self._table, self._postings, slots, starts, cells[inverse], weights, keys)
+
+    def add(self, slots: Ints, starts: Ints, tokens: Ints, weights: Floats) -> None:
+        """Rows whose tokens were expected."""
+        cells, keys = _claim(self._table, tokens.copy()), np.empty(len(tokens), np.int64)
+        _post(self._table, self._postings, slots, starts, cells, weights, keys)
 
     def _make_room(self, cells: Ints, counts: Ints) -> None:
         """Moves each list that would overflow to the end of the postings, with room to grow."""
