@@ -11,7 +11,7 @@ from stream_canopy.canopy.centers import Centers, NewIds
 from stream_canopy.engine.batch import Assignments, Batch
 from stream_canopy.engine.change import Change, Founded, Ledger, Patch, Plan
 from stream_canopy.engine.groups import Split, rows_by_group
-from stream_canopy.engine.refiner import SampleRefiner
+from stream_canopy.engine.refiner import History, SampleRefiner
 from stream_canopy.engine.shape import Shape
 from stream_canopy.engine.tally import tally
 from stream_canopy.refine.clusters import Labeller, Refinement
@@ -48,7 +48,7 @@ class Model:
         self.names: dict[int, str] = {}  # canopy ids by `born` number
         self.next_born = 0
         self.assigns = True  # False spares `learn` all naming, for a keeper that goes by `born` numbers
-        self._sample_refiner = SampleRefiner(self)
+        self._history = History()
         self._nowhere = self.new_centers()
 
     def __len__(self) -> int:
@@ -136,7 +136,7 @@ class Model:
 
         With `turns`, it may leave the method for later in all but that many groups.
         """
-        return self._sample_refiner.plans(ledger, now, turns)
+        return SampleRefiner(self, self._history).plans(ledger, now, turns)
 
     def add_to(self, plan: Plan, group: str, refined: Refinement) -> None:
         named = {"group": group} if self.settings.input.group_by else {}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import compress, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -39,30 +40,34 @@ class _Digest(NamedTuple):
     sampled: float = 0.0
 
 
+@dataclass
+class History:
+    fitted: dict[str, _Digest] = field(default_factory=dict)  # each group when the method last ran on it
+    described: dict[str, _Digest] = field(default_factory=dict)  # and when its events were last made
+
+
 class SampleRefiner:
     """Running the method takes milliseconds however small the group, so thousands of groups take turns.
 
     Until its turn a group keeps its labeller, and only its clusters' sizes, centers and examples follow.
     """
 
-    def __init__(self, model: "Model") -> None:
-        self._model = model
-        self._fitted: dict[str, _Digest] = {}  # each group when the method last ran on it
-        self._described: dict[str, _Digest] = {}  # and when its events were last made
+    def __init__(self, model: "Model", history: History) -> None:
+        self._model, self._history = model, history
 
     def plans(self, ledger: Ledger, now: float, turns: int | None) -> Iterator[Plan]:
-        before = by_group(ledger.clusters())
+        before, past = by_group(ledger.clusters()), self._history
         digests = dict.fromkeys(before, _Digest()) | self._digests(ledger, now)
-        due = [group for group in sorted(digests) if self._fitted.get(group) != digests[group]]
+        due = [group for group in sorted(digests) if past.fitted.get(group) != digests[group]]
         chosen = set(sorted(due, key=lambda group: -self._news(group, digests[group]))[:turns])
-        work = {g: digests[g].sampled for g in due if g in chosen or self._described.get(g) != digests[g]}
+        work = {g: digests[g].sampled for g in due if g in chosen or past.described.get(g) != digests[g]}
         for run in runs(work, min(_READ_AT_ONCE, sampling.budget(self._model.shape))):
             plan = Plan()
-            self._fitted |= {g: digests[g] for g in self._refine(run, chosen, before, ledger, now, plan)}
+            past.fitted |= {g: digests[g] for g in self._refine(run, chosen, before, ledger, now, plan)}
             yield plan
-        self._described = {group: digest for group, digest in digests.items() if digest.canopies}
-        self._fitted = {group: self._fitted[group] for group in self._described.keys() & self._fitted.keys()}
-        yield Plan(unfinished=self._fitted != self._described)
+        past.described = {group: digest for group, digest in digests.items() if digest.canopies}
+        past.fitted = {group: past.fitted[group] for group in past.described.keys() & past.fitted.keys()}
+        yield Plan(unfinished=past.fitted != past.described)
 
     def _digests(self, ledger: Ledger, now: float) -> dict[str, _Digest]:
         groups = {group: own.slot_of for group, own in self._model.groups.items() if own}
@@ -77,7 +82,7 @@ class SampleRefiner:
 
     def _news(self, group: str, digest: _Digest) -> float:
         """The records since its last turn, in standard deviations of its count."""
-        then = self._fitted.get(group, _Digest()).records
+        then = self._history.fitted.get(group, _Digest()).records
         return abs(digest.records - then) / (then + 1) ** 0.5
 
     def _refine(

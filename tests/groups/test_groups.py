@@ -1,5 +1,6 @@
 """Many groups at once give the answers that each gives alone."""
 
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -115,3 +116,14 @@ def test_one_worker_serves_ten_thousand_groups(redis_server):
     found = {(event["group"], *event["center"], event["size"]) for event in model.clusters().values()}
     assert found == {(f"g{n}", *cluster) for n in range(10_000) for cluster in ((0.5, 2), (9, 1))}
     assert len(model.centers()) == 20_000
+
+
+@pytest.mark.parametrize("kind", ["kmeans", "record"])
+def test_a_model_that_is_replaced_is_freed_without_the_garbage_collector(kind):
+    shape, batch = prepared(kind)
+    local = LocalModel(shape)
+    local.learn(batch.take(np.arange(50)))
+    local.refine()
+    model = weakref.ref(local.model)
+    del local.model
+    assert model() is None

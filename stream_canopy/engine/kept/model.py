@@ -9,7 +9,7 @@ from stream_canopy.engine.kept.base import HeldModel
 from stream_canopy.engine.kept.draft import Draft
 from stream_canopy.engine.kept.learning import Learning
 from stream_canopy.engine.kept.records import in_arrival_order
-from stream_canopy.engine.kept.refiner import Refiner
+from stream_canopy.engine.kept.refiner import Memory, Refiner
 from stream_canopy.engine.shape import Shape
 from stream_canopy.refine.clusters import Report, is_live
 
@@ -17,7 +17,7 @@ from stream_canopy.refine.clusters import Report, is_live
 class KeptModel(HeldModel):
     def __init__(self, shape: Shape, new_ids: NewIds) -> None:
         super().__init__(shape, new_ids)
-        self._refiner = Refiner(self)
+        self._memory = Memory()
 
     def learn(self, batch: Batch) -> Change:
         return Learning(self, batch).run()
@@ -36,11 +36,11 @@ class KeptModel(HeldModel):
         return draft.finish()
 
     def refine(self, ledger: Ledger, now: float, turns: int | None = None) -> Iterator[Plan]:
-        return self._refiner.plans(ledger)
+        return Refiner(self, self._memory).plans(ledger)
 
     def conclude(self) -> Report:
         """A first and last refinement that makes no events, for when only each record's cluster is wanted."""
-        return self._refiner.conclude()
+        return Refiner(self, self._memory).conclude()
 
     def apply(self, plan: Plan) -> Change:
         """A record that was replaced since the plan was made moves too. The next plan looks at it again."""

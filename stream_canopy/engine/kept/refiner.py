@@ -1,12 +1,14 @@
 """Refines the kept records, redoing as little as the method allows."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import chain
 from zlib import crc32
 
 import msgspec
 import numpy as np
 
+from stream_canopy.canopy.centers import Centers
 from stream_canopy.engine.change import Ledger, Plan
 from stream_canopy.engine.kept.base import HeldModel
 from stream_canopy.engine.kept.parting import Parted, as_sample, part
@@ -19,13 +21,20 @@ from stream_canopy.refine.events import retirement
 from stream_canopy.spaces.base import Ints, Values
 
 
-class Refiner:
-    """Its first call works out what is left to do from the stored state. Later calls read the journal."""
+@dataclass
+class Memory:
+    """Apart from the refiner, so that a model is in no cycle and is freed as soon as it is replaced."""
 
-    def __init__(self, model: HeldModel) -> None:
-        self.model, self._settled = model, Settled(model)
-        # The size last published for each cluster that may have lost a record since.
-        self._sizes: dict[str, int] = {}
+    settled: dict[str, Centers] = field(default_factory=dict)
+    # The size last published for each cluster that may have lost a record since.
+    sizes: dict[str, int] = field(default_factory=dict)
+
+
+class Refiner:
+    """The first works out what is left to do from the stored state. Later ones read the journal."""
+
+    def __init__(self, model: HeldModel, memory: Memory) -> None:
+        self.model, self._settled, self._sizes = model, Settled(model, memory.settled), memory.sizes
         refine = model.settings.refine
         judged_by = (refine.method, refine.clusters, refine.outside, refine.linkage, refine.threshold)
         self._recipe = crc32(msgspec.msgpack.encode((judged_by, refine.fields), order="sorted"))
@@ -35,9 +44,10 @@ class Refiner:
         model, planner, version = self.model, Planner(), self.model.version
         fresh = self._catch_up(ledger) if model.kept.journal is None else self._read_journal()
         model.kept.journal = {}
-        sizes, self._sizes, held = self._sizes, {}, model.kept.by_cluster
+        sizes, held = self._sizes, model.kept.by_cluster
         shrunk = [cluster for cluster, size in sizes.items() if len(held.get(cluster, ())) not in (0, size)]
         emptied = ledger.clusters(sorted(sizes.keys() - held.keys()))
+        sizes.clear()
         stale = {None, *shrunk, *(record.cluster for record in fresh)}
         regions = self._regions(fresh, shrunk, emptied)
         # These have no records left, or were labelled for another method.
@@ -68,7 +78,7 @@ class Refiner:
         """The records that no refinement has seen."""
         model = self.model
         published = {cluster: event["size"] for cluster, event in ledger.clusters().items()}
-        self._sizes = dict.fromkeys(model.kept.by_cluster, -1) | published
+        self._sizes |= dict.fromkeys(model.kept.by_cluster, -1) | published
         refined = model.refined if model.recipe == self._recipe else 0
         records = model.kept.by_id.values()
         if model.reach is not None:

@@ -15,10 +15,8 @@ _INDEXED_AT_ONCE = 20_000
 
 
 class Settled:
-    def __init__(self, model: HeldModel) -> None:
-        self._model, self._nowhere = model, model.new_centers()
-        self._groups: dict[str, Centers] = {}
-        self._added = 0
+    def __init__(self, model: HeldModel, groups: dict[str, Centers]) -> None:
+        self._model, self._groups, self._nowhere = model, groups, model.new_centers()
 
     def count(self, group: str) -> int:
         return len(self._of(group))
@@ -30,9 +28,9 @@ class Settled:
             for group, own in by_group(some).items():
                 if group not in self._groups:
                     self._groups[group] = self._model.new_centers()
-                numbers = range(self._added, self._added + len(own))
-                self._groups[group].insert([record.id for record in own], numbers, values[: len(own)])
-                self._added, values = numbers.stop, values[len(own) :]
+                # Their order decides nothing, so all are of one age.
+                self._groups[group].insert([record.id for record in own], [0] * len(own), values[: len(own)])
+                values = values[len(own) :]
 
     def remove(self, records: Iterable[Record]) -> None:
         for group, gone in by_group(records).items():
