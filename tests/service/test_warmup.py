@@ -20,8 +20,9 @@ def test_heavy_messages_are_read_again_and_never_force_thresholds_from_a_few_rec
     for part in range(3):
         model.send_vectors(blobs(5, seed=part))
         model.send([ballast] * 200)
-        model.clock.sleep(2)
         steps([worker], 10)
+        model.clock.sleep(2)
+        steps([worker], 2)  # idle, when it would commit how far it has read
     assert "t2" not in model.hash("meta") and not worker._intake.runs
     assert model.kafka.group_offsets(model.name) == {0: 0}
     model.send_vectors(blobs(300))
