@@ -104,7 +104,7 @@ def test_deleting_a_large_canopy_oldest_first_is_not_quadratic():
     keeper, names = Keeper(vector_shape(1, 1)), [f"r{number}" for number in range(2000)]
     keeper.put(**{name: number / 4000 for number, name in enumerate(names)})
     assert len(keeper.put(**dict.fromkeys(names))) < 2 * len(names)
-    assert (keeper.canopies, keeper.kept, keeper.worker.kept.by_canopy) == ({}, {}, {})
+    assert (keeper.canopies, keeper.kept, keeper.worker.kept.by_canopy.held()) == ({}, {}, set())
 
 
 def test_retiring_a_canopy_deletes_its_nearest_records_and_others_only_leave():

@@ -64,7 +64,7 @@ class HeldModel(Model):
 
     def members(self, cluster: str) -> list[tuple[str, object]]:
         """The id and plain value of each record of a cluster, oldest first."""
-        records = in_arrival_order(self.kept.of_cluster(cluster))
+        records = in_arrival_order(self.kept.by_cluster[cluster])
         values = self.space.plain(self.values_of(records)) if records else []
         return [(record.id, value) for record, value in zip(records, values, strict=True)]
 
@@ -94,7 +94,7 @@ class HeldModel(Model):
 
     def witnesses(self, canopies: Iterable[int], most: int) -> list[Record]:
         """Those of the first records of these canopies that a refinement has seen."""
-        members = islice(chain.from_iterable(map(self.kept.of_canopy, canopies)), most)
+        members = islice(chain.from_iterable(map(self.kept.by_canopy.__getitem__, canopies)), most)
         return [record for record in members if record.order <= self.refined and record.cluster]
 
     def nearest(self, values: Values, witnesses: Sequence[Sequence[Record]]) -> list[Record | None]:
@@ -128,7 +128,7 @@ class HeldModel(Model):
     def _unpack_centers(self, born: Sequence[int], packed: Sequence[bytes]) -> Values:
         """A center shares its founder's value, which is then made and held once."""
         founders = [
-            next((own for own in self.kept.of_canopy(number) if own.value == center), Record("", center, 0))
+            next((own for own in self.kept.by_canopy[number] if own.value == center), Record("", center, 0))
             for number, center in zip(born, packed, strict=True)
         ]
         return self.values_of(founders)

@@ -37,9 +37,8 @@ class Learning:
         self._queue: dict[str, Step] = {}  # by record id
         self._awaited: set[int] = set()  # the canopies that queued records lie in, as far as `_lies_in` knows
         self._lies_in: dict[tuple[str, bytes], list[int]] = {}  # by group and value
-        self._asked: list[
-            tuple[Record, tuple[Record, ...]]
-        ] = []  # new values, and whose cluster each may take
+        # New values, and the records whose cluster each may take.
+        self._asked: list[tuple[Record, tuple[Record, ...]]] = []
 
     def run(self) -> Change:
         arrivals, held, queue = self._arrivals(), self.model.kept.by_id, self._queue
@@ -86,7 +85,7 @@ class Learning:
             for old, new in zip(map(model.kept.by_id.get, self.batch.ids), arrivals, strict=True)
             if old is not None and old.founded is not None and not (new is not None and _same(old, new))
         }
-        members = (member for born in doomed for member in model.kept.of_canopy(born))
+        members = (member for born in doomed for member in model.kept.by_canopy[born])
         if len(arrivals) < 2 or not doomed:
             return
         distinct = {(record.group, record.value): record for record in (*filter(None, arrivals), *members)}
@@ -105,7 +104,7 @@ class Learning:
             self._flush()
         members = in_arrival_order(
             member
-            for member in self.model.kept.of_canopy(born)
+            for member in self.model.kept.by_canopy[born]
             if member.id != founder and member.id not in self._queue
         )
         self.draft.retire([self.model.names[born]])
@@ -143,7 +142,7 @@ class Learning:
         model = self.model
         if model.reach is None:
             # Between the plans of one refinement, the old labeller may name a cluster that has ended.
-            new.cluster = label if label in model.kept.by_cluster else None
+            new.cluster = label if label in model.kept.by_cluster.held() else None
         elif model.refined:
             witnesses = model.witnesses(new.canopies, _COMPARED_ON_ARRIVAL)
             # The label is provisional and each witness is dear, so one speaks for each cluster.

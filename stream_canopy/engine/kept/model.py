@@ -26,7 +26,7 @@ class KeptModel(HeldModel):
         """The records that were nearest to these canopies are deleted. Their other members only leave."""
         draft = Draft(self)
         gone = set(self.born_of(canopies))
-        members = {record.id: record for born in gone for record in self.kept.of_canopy(born)}
+        members = {record.id: record for born in gone for record in self.kept.by_canopy[born]}
         for record in in_arrival_order(members.values()):
             if record.canopies[0] in gone:
                 draft.delete(0, record)
@@ -52,7 +52,7 @@ class KeptModel(HeldModel):
         for event in plan.events:
             if not is_live(event):
                 # These arrived after the plan was made.
-                for record in in_arrival_order(self.kept.of_cluster(event["cluster"])):
+                for record in in_arrival_order(self.kept.by_cluster[event["cluster"]]):
                     draft.move(record, event.get("merged_into"))
         change, adopted = draft.finish(), super().apply(plan)
         change.events, change.merged = adopted.events, adopted.merged

@@ -1,13 +1,14 @@
 """The live records, found by id, by canopy and by cluster."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, KeysView
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 Key = TypeVar("Key")
+_LONGEST_TUPLE = 16
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -46,55 +47,76 @@ def by_group(records: Iterable[Record]) -> dict[str, list[Record]]:
     return groups
 
 
+class Members(Generic[Key]):
+    """Records by canopy or by cluster, in the order that they came.
+
+    Most are short, and a tuple takes a third of a dictionary's memory. The garbage collector skips both.
+    """
+
+    def __init__(self) -> None:
+        self._lists: dict[Key, tuple[Record, ...] | dict[str, Record]] = {}
+
+    def held(self) -> KeysView[Key]:
+        """The keys that have records."""
+        return self._lists.keys()
+
+    def __getitem__(self, key: Key) -> Collection[Record]:
+        own = self._lists.get(key, ())
+        return own if isinstance(own, tuple) else own.values()
+
+    def enter(self, key: Key, record: Record) -> None:
+        own = self._lists.get(key, ())
+        if not isinstance(own, tuple):
+            own[record.id] = record
+        elif len(own) < _LONGEST_TUPLE:
+            self._lists[key] = (*own, record)
+        else:
+            self._lists[key] = {member.id: member for member in (*own, record)}
+
+    def leave(self, key: Key, record: Record) -> None:
+        own = self._lists[key]
+        if len(own) == 1:
+            del self._lists[key]
+        elif isinstance(own, tuple):
+            self._lists[key] = tuple([member for member in own if member is not record])
+        else:
+            del own[record.id]
+
+
 class Records:
     def __init__(self) -> None:
         self.by_id: dict[str, Record] = {}
-        # Dictionaries and not sets: they keep their order, and the garbage collector skips these.
-        self.by_canopy: dict[int, dict[str, Record]] = {}
-        self.by_cluster: dict[str, dict[str, Record]] = {}
+        self.by_canopy: Members[int] = Members()
+        self.by_cluster: Members[str] = Members()
         # The record that each changed id had at the last refinement. None in a copy that never refines.
         self.journal: dict[str, Record | None] | None = None
 
     def hold(self, record: Record) -> None:
         self.by_id[record.id] = record
         for canopy in record.canopies:
-            _enter(self.by_canopy, canopy, record)
-        if record.cluster:
-            _enter(self.by_cluster, record.cluster, record)
+            self.by_canopy.enter(canopy, record)
+        self._join(record, record.cluster)
         if self.journal is not None:
             self.journal.setdefault(record.id, None)
 
     def release(self, record: Record) -> None:
         del self.by_id[record.id]
         for canopy in record.canopies:
-            _leave(self.by_canopy, canopy, record)
+            self.by_canopy.leave(canopy, record)
         if record.cluster:
-            _leave(self.by_cluster, record.cluster, record)
+            self.by_cluster.leave(record.cluster, record)
         if self.journal is not None:
             self.journal.setdefault(record.id, record)
 
     def move(self, record: Record, cluster: str | None) -> None:
         if record.cluster:
-            _leave(self.by_cluster, record.cluster, record)
-        if cluster:
-            _enter(self.by_cluster, cluster, record)
+            self.by_cluster.leave(record.cluster, record)
+        self._join(record, cluster)
+
+    def _join(self, record: Record, cluster: str | None) -> None:
         record.cluster = cluster
-
-    def of_canopy(self, born: int) -> Iterable[Record]:
-        return self.by_canopy.get(born, {}).values()
-
-    def of_cluster(self, cluster: str) -> Iterable[Record]:
-        return self.by_cluster.get(cluster, {}).values()
-
-
-def _enter(lists: dict[Key, dict[str, Record]], key: Key, record: Record) -> None:
-    if key in lists:
-        lists[key][record.id] = record
-    else:
-        lists[key] = {record.id: record}
-
-
-def _leave(lists: dict[Key, dict[str, Record]], key: Key, record: Record) -> None:
-    del lists[key][record.id]
-    if not lists[key]:
-        del lists[key]
+        if cluster:
+            for mate in self.by_cluster[cluster]:
+                record.cluster = mate.cluster  # one string for them all
+                break
+            self.by_cluster.enter(cluster, record)

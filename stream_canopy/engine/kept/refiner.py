@@ -45,8 +45,8 @@ class Refiner:
         fresh = self._catch_up(ledger) if model.kept.journal is None else self._read_journal()
         model.kept.journal = {}
         sizes, held = self._sizes, model.kept.by_cluster
-        shrunk = [cluster for cluster, size in sizes.items() if len(held.get(cluster, ())) not in (0, size)]
-        emptied = ledger.clusters(sorted(sizes.keys() - held.keys()))
+        shrunk = [cluster for cluster, size in sizes.items() if len(held[cluster]) not in (0, size)]
+        emptied = ledger.clusters(sorted(cluster for cluster in sizes if not held[cluster]))
         sizes.clear()
         stale = {None, *shrunk, *(record.cluster for record in fresh)}
         regions = self._regions(fresh, shrunk, emptied)
@@ -78,7 +78,7 @@ class Refiner:
         """The records that no refinement has seen."""
         model = self.model
         published = {cluster: event["size"] for cluster, event in ledger.clusters().items()}
-        self._sizes |= dict.fromkeys(model.kept.by_cluster, -1) | published
+        self._sizes |= dict.fromkeys(model.kept.by_cluster.held(), -1) | published
         refined = model.refined if model.recipe == self._recipe else 0
         records = model.kept.by_id.values()
         if model.reach is not None:
@@ -99,19 +99,19 @@ class Refiner:
     ) -> dict[str, list[Record]]:
         """The records to cluster again: those that a change can affect, and the rest of their clusters."""
         kept = self.model.kept
-        changed = [*fresh, *chain.from_iterable(map(kept.of_cluster, shrunk))]
+        changed = [*fresh, *chain.from_iterable(map(kept.by_cluster.__getitem__, shrunk))]
         if self.model.reach is None:
             groups = {record.group for record in changed} | {e.get("group", "") for e in emptied.values()}
             return by_group(in_arrival_order(chain.from_iterable(map(self._everything, groups))))
         region = {record.id: record for record in chain(changed, self._settled.beside(fresh))}
         for cluster in {record.cluster for record in region.values() if record.cluster}:
-            region.update(kept.by_cluster[cluster])
+            region.update((record.id, record) for record in kept.by_cluster[cluster])
         return by_group(in_arrival_order(region.values()))
 
     def _everything(self, group: str) -> Iterator[Record]:
         centers = self.model.centers_of(group)
         for born in centers.born[centers.live_slots()].tolist():
-            yield from (record for record in self.model.kept.of_canopy(born) if record.canopies[0] == born)
+            yield from (record for record in self.model.kept.by_canopy[born] if record.canopies[0] == born)
 
     def _publish(
         self, parted: Parted, stale: set[str | None], ledger: Ledger, planner: Planner
