@@ -90,10 +90,9 @@ class Pool(Portion):
         labels: list[str | None] = [None] * len(self.rows)
         canopies = list(map(self._ids.__getitem__, joined.slots.tolist()))
         soles = [own.sole_clusters if own else None for own in map(labellers.get, self._groups)]
-        spans, contested = list(pairwise(joined.starts.tolist())), defaultdict(list)
-        for row, (start, end), owner in zip(
-            range(len(labels)), spans, self._index.owners.tolist(), strict=False
-        ):
+        owners, contested = self._index.owners.tolist(), defaultdict(list)
+        for row, (start, end) in enumerate(pairwise(joined.starts.tolist())):
+            owner = owners[row]
             if (sole := soles[owner]) and (said := set(map(sole.get, canopies[start:end])) - {None}):
                 labels[row] = sole.get(canopies[start])
                 if len(said) > 1 or not labels[row]:

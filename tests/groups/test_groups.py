@@ -33,8 +33,8 @@ KINDS = {
 }
 
 
-def prepared(kind):
-    rows, given = KINDS[kind][0](), KINDS[kind][1]
+def prepared(kind, more=None):
+    rows, given = KINDS[kind][0](), KINDS[kind][1] | (more or {})
     shape = settle(config.build(given | {"input.group_by": "group"}), Documents(rows))
     # One group is too large for a pool.
     groups = [f"g{max(0, number)}" for number in np.random.default_rng(1).integers(-7, 20, COUNT).tolist()]
@@ -79,8 +79,8 @@ def sizes_by_group(clusters):
 
 
 def test_groups_that_wait_for_their_turn_still_have_true_sizes():
-    shape, batch = prepared("kmeans")
-    shape.settings.refine.sample = 3  # so that sizes need rounding
+    # Clusters divide the canopies' small samples, so their sizes need rounding.
+    shape, batch = prepared("kmeans", {"canopy.t1": 30, "canopy.t2": 30, "refine.sample": 17})
     local = LocalModel(shape)
     local.learn(batch)
     local.refine()
