@@ -50,7 +50,7 @@ def memberships(centers: Centers, values: Values) -> tuple[Neighbours, list[str]
 
 
 def _seats(centers: Centers, oldest: Values) -> Floats:
-    """The middles of the districts. Those of the oldest centers stay the same from one refinement to the next.
+    """The middles of the districts. Taken from the oldest centers, they last from one refinement to the next.
 
     A mean is free of one record's noise, so neighbours agree far better on which is nearest.
     """

@@ -4,14 +4,16 @@ import numpy as np
 
 from stream_canopy.canopy.centers import Centers
 from stream_canopy.config import Settings
+from stream_canopy.config.schema import RefineSettings
 from stream_canopy.refine.centered.gaussians import expect_maximise
-from stream_canopy.refine.centered.geometry import cheapest, heaviest, renumber
-from stream_canopy.refine.centered.labeller import Memory, PrototypeLabeller, unpack
+from stream_canopy.refine.centered.geometry import heaviest, renumber
+from stream_canopy.refine.centered.labeller import PrototypeLabeller, unpack
 from stream_canopy.refine.centered.lloyd import has_moved, lloyd
 from stream_canopy.refine.centered.modes import find_modes
-from stream_canopy.refine.centered.outline import measure, outline
-from stream_canopy.refine.centered.points import Earlier, Fit, Points
+from stream_canopy.refine.centered.outline import outline
+from stream_canopy.refine.centered.points import Fit, Points
 from stream_canopy.refine.centered.resize import resize
+from stream_canopy.refine.centered.standing import Earlier, Memory, recall, remember
 from stream_canopy.refine.clusters import Labeller, Partition, Sample
 from stream_canopy.refine.restriction import Lists
 from stream_canopy.spaces.base import Floats, Ints, Neighbours
@@ -20,9 +22,6 @@ __all__ = ["partition", "unpack"]
 
 # A fresh start replaces the standing prototypes only if its squared error is below this share of theirs.
 _WORTH_CHANGING = 0.98
-# An earlier answer loses its standing once its points, or their squared error, change by these factors.
-_NEW_EVIDENCE = 1.5
-_NEW_ERROR = 1.25
 
 
 def partition(
@@ -31,53 +30,43 @@ def partition(
     """Every record of the sample must lie in a canopy."""
     refine = settings.refine
     points = Points(centers, sample, joined, thin=refine.clusters == "auto")
-    goal, earlier, judged = f"{refine.method} {refine.clusters} {refine.outside}", None, len(points)
+    goal, earlier = f"{refine.method} {refine.clusters} {refine.outside}", None
     if isinstance(previous, PrototypeLabeller) and previous.memory.goal == goal:
-        earlier = _recall(points, previous)
-        judged = previous.memory.judged if earlier and earlier.steady else judged
+        candidates = previous.candidates(centers, points.canopies)
+        earlier = recall(points, previous.prototypes, candidates, previous.memory)
 
-    baselines = np.empty((0, 2))
-    if refine.clusters != "auto":
+    if refine.clusters == "auto":
+        fit, memory = _fit_modes(points, earlier, refine, goal)
+    else:
         count = len(np.unique(points.homes)) if refine.clusters == "canopies" else refine.clusters
-        fit = _fit_count(points, count, earlier, afresh=refine.clusters != "canopies")
+        fit, memory = _fit_count(points, count, earlier, afresh=refine.clusters != "canopies"), Memory(goal)
         if refine.method == "em":
             fit = _fit_mixture(points, fit.chosen, earlier, refine.outside, keep_all=True)
-    elif refine.method == "em":
-        fit = _fit_mixture(
-            points, find_modes(points, earlier).labels, earlier, refine.outside, keep_all=False
-        )
-    else:
-        fit, baselines = outline(points, find_modes(points, earlier), earlier)
-        baselines = baselines[np.unique(fit.labels)]
 
     labels = renumber(fit.labels)[points.stand_ins]
     if isinstance(refine.clusters, int) and (found := labels.max() + 1) != refine.clusters:
         points.report.notes.append(
             f"refine.clusters is {refine.clusters}, but the sampled records allow {found} clusters"
         )
-    memory = Memory(goal, judged, baselines.astype("<f8").tobytes())
     return Partition(labels, lambda ids: _labeller(centers, fit, ids, memory), points.report)
 
 
-def _recall(points: Points, previous: PrototypeLabeller) -> Earlier | None:
-    prototypes, memory = previous.prototypes, previous.memory
-    candidates = previous.candidates(points.centers, points.canopies)
-    chosen = cheapest(candidates, points.costs(prototypes, candidates))[0]
-    if (chosen < 0).all():
-        return None
-    baselines = np.frombuffer(memory.baselines, "<f8").reshape(-1, 2)
-    # Judging a ragged cluster again would redraw its border even if nothing had changed.
-    resting = np.bincount(prototypes.clusters) > 1
-    if resting.any():
-        now, limits = measure(points, prototypes, chosen), np.array([_NEW_EVIDENCE, _NEW_ERROR])
-        resting &= ((now <= limits * baselines) & (baselines <= limits * now)).all(axis=1)
-    return Earlier(prototypes, chosen, len(points) < _NEW_EVIDENCE * memory.judged, baselines, resting)
+def _fit_modes(
+    points: Points, earlier: Earlier | None, refine: RefineSettings, goal: str
+) -> tuple[Fit, Memory]:
+    modes = find_modes(points, earlier)
+    if refine.method == "em":
+        fit = _fit_mixture(points, modes.labels, earlier, refine.outside, keep_all=False)
+        rested = np.full(len(fit.prototypes.means), -1)
+    else:
+        fit, rested = outline(points, modes, earlier)
+    return fit, remember(points, fit, goal, None if modes.afresh else earlier, rested, modes.postponed)
 
 
 def _fit_count(points: Points, count: int, earlier: Earlier | None, afresh: bool) -> Fit:
     """k-means from one prototype for each canopy, merged or split to `count`; or from the standing ones."""
     standing = None
-    if earlier and earlier.steady:
+    if earlier:
         means = earlier.prototypes.means
         # Records that no prototype reaches start a part for each of their canopies.
         parts = np.where(earlier.chosen >= 0, earlier.chosen, len(means) + points.homes)
@@ -121,7 +110,7 @@ def _fit_mixture(points: Points, labels: Ints, earlier: Earlier | None, outside:
     if keep_all and len(np.unique(fit.chosen)) < len(fit.prototypes.means):
         # A Gaussian was overshadowed by another. Before any step, each still holds its own part.
         fit = expect_maximise(points, labels, outside, steps=0)
-    if not earlier or not earlier.steady or len(earlier.prototypes.means) != len(np.unique(fit.chosen)):
+    if not earlier or len(earlier.prototypes.means) != len(np.unique(fit.chosen)):
         return fit
     heirs = heaviest(fit.chosen, earlier.chosen + 1, points.weights, len(fit.prototypes.means)) - 1
     if not np.array_equal(np.unique(heirs[fit.chosen]), np.arange(len(earlier.prototypes.means))):

@@ -10,18 +10,11 @@ from stream_canopy.canopy.centers import Centers
 from stream_canopy.refine.centered.gaussians import responsibilities
 from stream_canopy.refine.centered.geometry import Prototypes, cheapest
 from stream_canopy.refine.centered.points import coordinates, nearest_canopies
+from stream_canopy.refine.centered.standing import Memory
 from stream_canopy.refine.restriction import Lists, reach
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
 _LEAST_SHARE = 1e-6
-
-
-class Memory(msgspec.Struct, frozen=True):
-    """What the next refinement needs to know of this one, besides the prototypes."""
-
-    goal: str  # the settings that they were fitted for
-    judged: int  # the size of the sample at the last fresh start
-    baselines: bytes  # `Earlier.baselines`, as little-endian float64
 
 
 class _Packed(msgspec.Struct, tag="prototypes"):

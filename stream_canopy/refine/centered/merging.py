@@ -26,6 +26,8 @@ _PLENTY = 2048
 _LARGE, FIRM_CONTACT = 256, 8
 # Parts of up to each size merge unjudged while there are more of them than this. One point shows no valley.
 _CRUMBS = {1: 0, 2: 1000, 4: 1000, 8: 1000}
+# What a point lends its part, if it is in the main piece of an earlier cluster.
+STANDING, RESTING = 1, 2
 
 
 class Evidence(NamedTuple):
@@ -35,11 +37,11 @@ class Evidence(NamedTuple):
     depth: float
 
 
-def merge(points: Points, labels: Ints, edges: Ints, evidence: Evidence, standing: Flags) -> Ints:
+def merge(points: Points, labels: Ints, edges: Ints, evidence: Evidence, standing: Ints) -> Ints:
     """Judges the pairs of labels in `edges`, one for each contact, cheapest by Ward's measure first.
 
     A pair with no valley merges, and the border of any other moves to the valley's floor. Two parts with
-    `standing` points keep their border, and a faint valley is enough to keep them apart.
+    `standing` points keep their border, and need only a faint valley to stay apart; none if one is resting.
     """
     graph = _Graph(points, labels, edges, standing)
     for size, most in _CRUMBS.items():
@@ -52,10 +54,11 @@ def merge(points: Points, labels: Ints, edges: Ints, evidence: Evidence, standin
 class _Graph:
     """Parts, and the edges between neighbours. A label that was merged away stays unused."""
 
-    def __init__(self, points: Points, labels: Ints, edges: Ints, standing: Flags) -> None:
+    def __init__(self, points: Points, labels: Ints, edges: Ints, standing: Ints) -> None:
         self.points, self.labels = points, labels.copy()
         self.weights, self.means = moments(points.smooth_rows, points.weights, labels)
-        self.sizes, self.standing = np.bincount(labels), np.bincount(labels, standing) > 0
+        self.sizes, self.standing = np.bincount(labels), np.zeros(len(self.weights), np.int64)
+        np.maximum.at(self.standing, labels, standing)
         self.edges, _, self.contacts = _distinct(edges, np.ones(edges.shape[1]))
         self.judged_at = np.zeros(self.edges.shape)  # each end's weight when the pair was last found apart
         self.spans = self._spans(self.edges)
@@ -67,7 +70,7 @@ class _Graph:
         order = np.argsort(self._costs(np.arange(len(self.spans))), kind="stable")
         ends, others = self.edges[:, order].T.ravel(), self.edges[::-1, order].T.ravel()
         crumbs, firsts = np.unique(ends, return_index=True)
-        small = (self.sizes[crumbs] <= size) & ~self.standing[crumbs]
+        small = (self.sizes[crumbs] <= size) & (self.standing[crumbs] == 0)
         if small.sum() > most:
             own = np.arange(len(self.sizes))
             into = own.copy()
@@ -77,7 +80,7 @@ class _Graph:
     def next_pairs(self) -> Ints:
         """The edges that are due a judgement and are the cheapest such edge at both their ends."""
         grown = self.weights[self.edges] > _GROWTH * self.judged_at
-        due = np.flatnonzero(grown[0] | grown[1])
+        due = np.flatnonzero((grown[0] | grown[1]) & (self.standing[self.edges].sum(axis=0) <= RESTING))
         lows, highs = self.edges[:, due]
         costs, least = self._costs(due), np.full(len(self.sizes), np.inf)
         np.minimum.at(least, lows, costs)
@@ -143,7 +146,7 @@ class _Graph:
         stays, groups = np.unique(into[parts], return_inverse=True)
         self.weights[stays], self.means[stays] = moments(self.means[parts], self.weights[parts], groups)
         np.add.at(self.sizes, into[goes], self.sizes[goes])
-        self.standing[into[goes[self.standing[goes]]]] = True
+        np.maximum.at(self.standing, into[goes], self.standing[goes])
         self.labels = into[self.labels]
 
         touched = changed[self.edges[0]] | changed[self.edges[1]]

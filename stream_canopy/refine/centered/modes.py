@@ -6,9 +6,10 @@ import numpy as np
 
 from stream_canopy.refine.centered.geometry import heaviest, renumber
 from stream_canopy.refine.centered.lloyd import lloyd
-from stream_canopy.refine.centered.merging import FIRM_CONTACT, Evidence, merge
-from stream_canopy.refine.centered.points import Earlier, Fit, Points
+from stream_canopy.refine.centered.merging import FIRM_CONTACT, RESTING, STANDING, Evidence, merge
+from stream_canopy.refine.centered.points import Fit, Points
 from stream_canopy.refine.centered.resize import cut_down
+from stream_canopy.refine.centered.standing import Earlier
 from stream_canopy.refine.restriction import Lists
 from stream_canopy.spaces.base import Flags, Ints
 
@@ -20,6 +21,7 @@ _LAST_PASS = Evidence(strength=3.0, depth=1.0)
 _LATE_PASSES = (Evidence(strength=2.5, depth=1.0), _LAST_PASS)
 # It takes more to split a standing cluster than to keep two apart, or clusters would flicker.
 _TO_SPLIT = Evidence(strength=4.0, depth=0.8)
+_MOST_MOVED = 0.005  # of the records, by splits that only a fresh look has found
 _MANY_PARTS = 12
 _SURE_SIZE = 1000  # points enough for a part to show its own valleys
 _RUN_TOGETHER = 2.5  # the growth of the largest part
@@ -33,25 +35,43 @@ _MOST_GUESTS = 64
 class Modes(NamedTuple):
     labels: Ints
     cells: Ints
+    afresh: bool  # they owe nothing to the earlier clusters
+    postponed: bool = False  # some splits wait for the next refinement
 
 
 def find_modes(points: Points, earlier: Earlier | None) -> Modes:
-    """Clusters with one mode each. Those of a steady earlier refinement stand until the evidence is clear."""
+    """Clusters with one mode each. Those of an earlier refinement stand until the evidence is clear."""
     labels = cut_down(
         points.rows, points.weights, points.homes, int(np.clip(len(points) ** 0.5 / 2, *_CELL_SIZES))
     )
-    cells = lloyd(points, points.moments(labels).means, labels, steps=_CELL_STEPS)
-    labels, standing, resting = (
-        renumber(cells.chosen),
-        np.zeros(len(points), bool),
-        np.zeros(len(points), bool),
+    cells, fresh = lloyd(points, points.moments(labels).means, labels, steps=_CELL_STEPS), None
+    if earlier is None or earlier.is_due:
+        fresh = _join(points, cells, renumber(cells.chosen), np.zeros(len(points), np.int64))
+        if earlier is None or earlier.yields_to(fresh, points.weights):
+            return Modes(fresh, cells.chosen, afresh=True)
+    points.spent = 0
+    resting = np.append(earlier.resting, False)[earlier.labels] & ~earlier.outlying
+    labels, standing = _split(points, cells, earlier.labels + 1, np.where(resting, 0, cells.chosen + 1))
+    postponed = False
+    if fresh is not None:
+        # Cells can chain across a valley that is plain between the larger parts of the fresh look.
+        parts, mains = _split(points, cells, labels + 1, fresh)
+        now = _affordable(points, parts, ~mains)
+        labels = renumber(np.where(now, labels.max() + 1 + parts, labels))
+        standing &= ~now
+        postponed = bool((~mains & ~now).any())
+    return Modes(
+        _join(points, cells, labels, standing * np.where(resting, RESTING, STANDING)),
+        cells.chosen,
+        False,
+        postponed,
     )
-    if earlier and earlier.steady:
-        resting = np.append(earlier.resting, False)[earlier.labels]
-        labels, standing = _split_standing(points, cells, earlier.labels + 1, resting)
+
+
+def _join(points: Points, cells: Fit, labels: Ints, standing: Ints) -> Ints:
+    """Merges parts with no valley between them, in ever stricter passes."""
 
     def merged(edges: Ints, evidence: Evidence) -> Ints:
-        edges = edges[:, ~(np.bincount(labels, resting) > 0)[edges].all(axis=0)]
         return renumber(merge(points, labels, edges, evidence, standing))
 
     labels, bar = merged(_borders(cells, labels), _FIRST_PASS), _FIRST_PASS
@@ -79,20 +99,29 @@ def find_modes(points: Points, earlier: Earlier | None) -> Modes:
         count, labels = labels.max(), merged(_strays(points, labels), bar)
         if labels.max() == count:
             break
-    return Modes(labels, cells.chosen)
+    return labels
 
 
-def _split_standing(points: Points, cells: Fit, before: Ints, resting: Flags) -> tuple[Ints, Flags]:
-    """Splits the earlier clusters, numbered from 1, at their valleys, and marks each one's main part."""
-    keys, labels = np.unique(before << 32 | np.where(resting, 0, cells.chosen), return_inverse=True)
+def _split(points: Points, cells: Fit, before: Ints, parts: Ints) -> tuple[Ints, Flags]:
+    """Splits the clusters, numbered from 1, at the valleys between their parts, and marks their main pieces."""
+    keys, labels = np.unique(before << 32 | parts, return_inverse=True)
     edges = _borders(cells, labels)
-    nowhere = np.zeros(len(points), bool)
+    nowhere = np.zeros(len(points), np.int64)
     one, other = (keys >> 32)[edges]
     labels = merge(points, labels, edges[:, (one == other) & (one > 0)], _TO_SPLIT, nowhere)
     # Pieces that do not touch their cluster's main part are judged against it all the same.
     mains = heaviest(before, labels, points.weights)[before]
     labels = renumber(merge(points, labels, np.stack([labels, mains])[:, before > 0], _TO_SPLIT, nowhere))
     return labels, (before > 0) & (labels == heaviest(before, labels, points.weights)[before])
+
+
+def _affordable(points: Points, parts: Ints, leaving: Flags) -> Flags:
+    """The points of the lightest leaving part, and of as many more as one refinement may move."""
+    weights = np.bincount(parts, points.weights * leaving)
+    order = np.argsort(weights, kind="stable")
+    totals, allowed = np.cumsum(weights[order]), np.empty(len(weights), bool)
+    allowed[order] = (totals <= _MOST_MOVED * points.weights.sum()) | (totals == weights[order])
+    return leaving & allowed[parts]
 
 
 def _borders(cells: Fit, labels: Ints) -> Ints:
@@ -111,7 +140,7 @@ def _overlaps(points: Points, labels: Ints) -> Ints:
     return edges[:, (edges[1] >= 0) & (edges[0] != edges[1])]
 
 
-def _loners(points: Points, labels: Ints, standing: Flags) -> Ints:
+def _loners(points: Points, labels: Ints, standing: Ints) -> Ints:
     """The points of tiny stray parts, if they are too many to be tails.
 
     Where a later group is wider than the thresholds foresaw, each of its records has a canopy to itself.

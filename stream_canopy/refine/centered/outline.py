@@ -1,28 +1,38 @@
 """Draws clusters of any shape with as few prototypes as it can, so that new records can be labelled."""
 
+from operator import itemgetter
+
 import numpy as np
 
-from stream_canopy.refine.centered.geometry import Prototypes, heaviest
+from stream_canopy.refine.centered.geometry import Prototypes, heaviest, squared_gaps
 from stream_canopy.refine.centered.lloyd import follow
 from stream_canopy.refine.centered.modes import Modes
-from stream_canopy.refine.centered.points import Earlier, Fit, Points
+from stream_canopy.refine.centered.points import Fit, Points
+from stream_canopy.refine.centered.standing import Earlier
 from stream_canopy.spaces.base import Flags, Floats, Ints
 
 # What draws a cluster: its earlier prototypes unmoved, those following their points, its mean, or its cells.
 _RESTING, _KEPT, _MEAN, _CELLS = range(4)
-# The share of a cluster that its prototypes may lose to its neighbours'.
-_MOST_LOST = 0.04
+# The share of a cluster that its prototypes may lose to its neighbours', and that much more over the root of
+# its size: a small cluster's own borders are less sure than its mean.
+_MOST_LOST, _NOISE = 0.01, 1.0
+# A valley's floor is not known more closely than this share of the way between two prototypes,
+# over the fourth root of the points on one side.
+_BORDER = 0.4
+_MOST_TRIES = 8
 
 
-def outline(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Fit, Floats]:
-    """The prototypes, and each cluster's baseline for `Earlier.resting`.
+def outline(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Fit, Ints]:
+    """The prototypes, and for each cluster the resting one whose prototypes it kept, or -1.
 
-    A cluster tries the next way of drawing if it loses too many points to a neighbour, or takes them.
+    A cluster tries the next way of drawing if it loses too many points to a neighbour, or takes them. Its
+    cells may then take from the next neighbour, so the most faithful try counts, not the last.
     """
     labels = modes.labels
-    weights = np.bincount(labels, points.weights)
-    ways, kept, origins = _inherit(points, labels, earlier)
-    for _ in range(4):
+    most_lost = np.bincount(labels, points.weights) * (_MOST_LOST + _NOISE / np.sqrt(np.bincount(labels)))
+    ways, kept, origins = _inherit(points, modes, earlier)
+    tried = []
+    for _ in range(_MOST_TRIES):
         keys = labels << 32 | np.choose(ways[labels], [kept, kept, 0, modes.cells])
         firsts, chosen = np.unique(keys, return_index=True, return_inverse=True)[1:]
         clusters, means = labels[firsts], points.moments(chosen).means
@@ -32,31 +42,30 @@ def outline(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Fit,
             means = np.where((ways[clusters] == _KEPT)[:, None], follow(points, means, chosen, True), means)
         fit = points.assign(Prototypes.at(means, clusters), chosen)
         lost = fit.labels != labels
-        lost &= (np.bincount(labels, points.weights * lost) > _MOST_LOST * weights)[labels]
+        tried.append((points.weights @ lost, fit, np.where(ways == _RESTING, origins, -1)))
+        lost &= _well_past(points, means, chosen, fit.chosen)
+        lost &= (np.bincount(labels, points.weights * lost) > most_lost)[labels]
         blamed = np.unique(np.append(labels[lost], fit.labels[lost]))
         blamed = blamed[(ways[blamed] > _RESTING) & (ways[blamed] < _CELLS)]
         if not len(blamed):
             break
         ways[blamed] += 1
-    baselines = measure(points, fit.prototypes, fit.chosen)
-    if earlier:
-        baselines[ways == _RESTING] = earlier.baselines[origins[ways == _RESTING]]
-    return fit, baselines
+    return min(tried, key=itemgetter(0))[1:]
 
 
-def measure(points: Points, prototypes: Prototypes, chosen: Ints) -> Floats:
-    """For each cluster, its number of points and their mean squared distance to their prototypes."""
-    count = prototypes.clusters.max() + 1
-    known = chosen >= 0
-    gaps = points.gaps(prototypes.means, np.maximum(chosen, 0))[known]
-    labels, weights = prototypes.clusters[chosen[known]], points.weights[known]
-    shares = weights / np.bincount(labels, weights)[labels]
-    return np.column_stack([np.bincount(labels, minlength=count), np.bincount(labels, shares * gaps, count)])
+def _well_past(points: Points, means: Floats, own: Ints, other: Ints) -> Flags:
+    """Whether each point lies clearly on the other prototype's side of the border with its own."""
+    rows = np.flatnonzero(own != other)
+    ours, theirs = (squared_gaps(points.rows[rows], means, side[rows]) for side in (own, other))
+    past = np.zeros(len(points), bool)
+    margins = _BORDER / np.bincount(own)[own[rows]] ** 0.25
+    past[rows] = ours - theirs > 2 * margins * squared_gaps(means[own[rows]], means, other[rows])
+    return past
 
 
-def _inherit(points: Points, labels: Ints, earlier: Earlier | None) -> tuple[Ints, Ints, Ints]:
+def _inherit(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Ints, Ints, Ints]:
     """Each cluster's first way of drawing, each point's earlier prototype, and each cluster's origin."""
-    count = labels.max() + 1
+    labels, count = modes.labels, modes.labels.max() + 1
     if earlier is None:
         return np.full(count, _MEAN), np.zeros(len(points), np.int64), np.full(count, -1)
     known = np.flatnonzero(earlier.chosen >= 0)
@@ -68,7 +77,12 @@ def _inherit(points: Points, labels: Ints, earlier: Earlier | None) -> tuple[Int
     origins = np.append(earlier.prototypes.clusters, -1)[mains]
     single: Flags = np.bincount(labels, kept != mains[labels]) == 0
     ways = np.where(single & (mains >= 0), _KEPT, _MEAN)
-    if earlier.steady:
+    if not modes.afresh:
         foreign = np.bincount(labels, (earlier.labels >= 0) & (earlier.labels != origins[labels]), count)
-        ways[np.append(earlier.resting, False)[origins] & (foreign <= 0.2 * np.bincount(labels))] = _RESTING
+        sizes, old_sizes = (
+            np.bincount(labels),
+            np.bincount(earlier.labels + 1, minlength=len(earlier.resting) + 1),
+        )
+        same = (foreign <= 0.2 * sizes) & (sizes >= 0.7 * old_sizes[origins + 1])
+        ways[np.append(earlier.resting, False)[origins] & same] = _RESTING
     return ways, kept, origins

@@ -10,7 +10,7 @@ from stream_canopy.canopy.thresholds import FEW_DISTINCT
 from stream_canopy.refine.centered.geometry import Moments, Prototypes, cheapest, moments, squared_gaps
 from stream_canopy.refine.clusters import Report, Sample
 from stream_canopy.refine.restriction import Lists, reach
-from stream_canopy.spaces.base import Flags, Floats, Ints, Neighbours, Values
+from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
 # A record looks for prototypes in only its nearest canopies. Embeddings can lie in hundreds.
 _MOST_CANOPIES = 8
@@ -32,20 +32,6 @@ class Fit(NamedTuple):
     @property
     def labels(self) -> Ints:
         return self.prototypes.clusters[self.chosen]
-
-
-class Earlier(NamedTuple):
-    """The last refinement's prototypes, and the one that each point has among them; -1 where none reaches."""
-
-    prototypes: Prototypes
-    chosen: Ints
-    steady: bool  # whether they should stand unless the evidence against them is clear
-    baselines: Floats  # what `outline.measure` gave for each cluster when it was last drawn
-    resting: Flags  # the clusters that are drawn by several prototypes and have not changed since
-
-    @property
-    def labels(self) -> Ints:
-        return np.append(self.prototypes.clusters, -1)[self.chosen]
 
 
 def nearest_canopies(joined: Neighbours) -> Lists:
