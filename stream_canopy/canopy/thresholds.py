@@ -6,7 +6,8 @@ import numpy as np
 
 from stream_canopy.canopy.rule import assign
 from stream_canopy.config import Settings
-from stream_canopy.spaces.base import Floats, Space, Values
+from stream_canopy.spaces.base import Floats, Ints, Space, Values
+from stream_canopy.spaces.compiled import kernel
 
 # A slow stream settles its `auto` thresholds on no fewer records than this.
 FEWEST_RECORDS = 200
@@ -16,7 +17,8 @@ FEW_DISTINCT = 30
 
 _MOST_RECORDS = 10_000
 _PROBES = 600
-_STEPS_PER_DOUBLING = 16
+# A float's exponent and first four bits number 16 steps to each doubling.
+_STEPS_PER_DOUBLING, _STEP_SHIFT = 16, 48
 _ROUNDING = 1e-12  # what is left of the cosine distance between two vectors of one direction
 # t2 stands this far above the scale that was found. In many dimensions distances crowd together, so without
 # a margin a slightly wider group would found a canopy with every record.
@@ -90,22 +92,14 @@ class _Crowds:
         distinct = {key: row for row, key in enumerate(zip(owners.tolist(), space.pack(values), strict=True))}
         rows = np.random.default_rng(0).permutation(list(distinct.values()))[:_MOST_RECORDS]
         values, owners, self.distinct = values[rows], owners[rows], len(rows)
-        distances = space.cheap(values[:_PROBES], values)
-        peers = owners[:_PROBES, None] == owners
-        if peers.sum(axis=1).mean() < 8:
+        self.peers = np.bincount(owners)[owners[:_PROBES]]
+        if self.peers.mean() < 8:
             # Groups this small show no scale of their own.
-            peers[:] = True
-        self.peers = peers.sum(axis=1)
-        apart = peers & (distances > _ROUNDING * (_unrelated(space) == 1))
-        np.fill_diagonal(apart, False)
-        # A float's exponent and first four bits number 16 steps to each doubling.
-        steps = (distances[apart].view(np.int64) >> 48) + 1
-        least, most = (steps.min(), steps.max()) if len(steps) else (0, -1)
-        self.radii: Floats = (np.arange(least, most + 1) << 48).view(np.float64)
-        others, shape = apart.sum(axis=1), (len(apart), len(self.radii))
-        cells = np.repeat(np.arange(shape[0]) * shape[1], others) + steps - least
-        counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
-        self.within = counts.cumsum(axis=1) + (self.peers - others)[:, None]
+            owners, self.peers = np.zeros_like(owners), np.full_like(self.peers, len(owners))
+        distances = np.ascontiguousarray(space.cheap(values[:_PROBES], values), np.float64)
+        least, counts = _histograms(distances, owners, _ROUNDING * (_unrelated(space) == 1))
+        self.radii: Floats = (np.arange(least, least + counts.shape[1]) << _STEP_SHIFT).view(np.float64)
+        self.within = counts.cumsum(axis=1) + (self.peers - counts.sum(axis=1))[:, None]
 
     def scale(self, clusters: int | str) -> float:
         """The least radius that leaves few enough canopies, or at which tight groups have come together."""
@@ -122,6 +116,25 @@ class _Crowds:
         level = (wider >= 0.85 * founders) & (narrower >= 1.35 * founders)
         level &= (self.within > 1).mean(axis=0) >= 0.5
         return float(self.radii[np.argmax(few | level)])
+
+
+@kernel
+def _histograms(distances: Floats, owners: Ints, nothing: float) -> tuple[int, Ints]:
+    """The first step, and how many of each probe's group lie just under each step. Overwrites `distances`."""
+    bits, least, most = distances.view(np.int64), 1 << 15, -1
+    for probe in range(len(bits)):
+        for row in range(len(owners)):
+            if owners[row] == owners[probe] and distances[probe, row] > nothing and row != probe:
+                step = bits[probe, row] = bits[probe, row] >> _STEP_SHIFT
+                least, most = min(least, step), max(most, step)
+            else:
+                bits[probe, row] = -1
+    counts = np.zeros((len(bits), max(0, most + 1 - least)), np.int64)
+    for probe in range(len(bits)):
+        for step in bits[probe]:
+            if step >= 0:
+                counts[probe, step - least] += 1
+    return least + 1, counts
 
 
 def misfit(records: int, canopies: int, largest: int, founding: float, overlap: float) -> str | None:

@@ -93,7 +93,9 @@ def _meet(points: Points, parts: Ints, count: int, standing: Floats | None) -> F
             larger = np.maximum(weights, np.bincount(parts, points.weights)[source])
             same = (source < len(standing)) & (shared >= 0.9 * larger)
             starts[same] = standing[source[same]]
-        fit = lloyd(points, starts, labels, steady=standing is not None)
+        # The last steps gain little, unless a few large clusters are leaving a poor arrangement.
+        tolerance = float(np.clip(count * 1e-5, 1e-4, 2e-3))
+        fit = lloyd(points, starts, labels, tolerance=tolerance, steady=standing is not None)
         if len(np.unique(fit.chosen)) == len(starts):
             break
         parts, standing = fit.chosen, None if standing is None else fit.prototypes.means

@@ -63,24 +63,22 @@ def sharing(left: Neighbours, right: Neighbours) -> Lists:
 
 @kernel
 def _union(starts: Ints, slots: Ints, inside_starts: Ints, inside: Ints, count: int) -> tuple[Ints, Ints]:
-    ends = np.zeros(len(starts), np.int64)
-    found = np.empty(0, np.int64)
-    # The first pass counts and the second fills.
-    for filling in range(2):
-        found = np.empty(ends[-1], np.int64)
-        last_seen_by = np.zeros(count, np.int64)
-        total = 0
-        for row in range(1, len(starts)):
+    ends, last_seen_by = np.zeros(len(starts), np.int64), np.zeros(count, np.int64)
+    found, total, row = np.empty(0, np.int64), 0, 1
+    while row < len(starts):
+        larger = np.empty(2 * len(found) + 4 * len(starts) + count, np.int64)
+        for at in range(total):
+            larger[at] = found[at]
+        found = larger
+        while row < len(starts) and total + count < len(found):
             for at in range(starts[row - 1], starts[row]):
                 slot = slots[at]
-                if not 0 <= slot < len(inside_starts) - 1:
-                    continue
-                for place in range(inside_starts[slot], inside_starts[slot + 1]):
-                    item = inside[place]
-                    if last_seen_by[item] != row:
+                if 0 <= slot < len(inside_starts) - 1:
+                    for place in range(inside_starts[slot], inside_starts[slot + 1]):
+                        # A repeat is written too, and then overwritten, which spares a branch.
+                        found[total] = item = inside[place]
+                        total += last_seen_by[item] != row
                         last_seen_by[item] = row
-                        if filling:
-                            found[total] = item
-                        total += 1
             ends[row] = total
-    return ends, found
+            row += 1
+    return ends, found[:total]

@@ -30,8 +30,8 @@ def lloyd(
         if since_placing == 0:
             candidates = points.candidates(points.place(means, chosen))
         costs = points.costs(Prototypes.at(means), candidates)
-        chosen = cheapest(candidates, costs)[0]
-        before, error = error, float(points.weights @ np.minimum.reduceat(costs, candidates.starts[:-1]))
+        chosen, least = cheapest(candidates, costs)
+        before, error = error, float(points.weights @ least)
         means = follow(points, means, chosen, steady)
         spent += len(costs) * (points.width + 16)
         # A step may stall only because a border has reached the end of the canopies its prototype was in.

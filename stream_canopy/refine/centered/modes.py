@@ -103,7 +103,7 @@ def _join(points: Points, cells: Fit, labels: Ints, standing: Ints) -> Ints:
 
 
 def _split(points: Points, cells: Fit, before: Ints, parts: Ints) -> tuple[Ints, Flags]:
-    """Splits the clusters, numbered from 1, at the valleys between their parts, and marks their main pieces."""
+    """Splits the clusters, numbered from 1, at valleys between their parts, and marks their main pieces."""
     keys, labels = np.unique(before << 32 | parts, return_inverse=True)
     edges = _borders(cells, labels)
     nowhere = np.zeros(len(points), np.int64)

@@ -158,4 +158,8 @@ class Points:
         """Each point's choice among the prototypes, which are placed by the points' earlier choices."""
         placed = self.place(prototypes.means, chosen)
         candidates = self.candidates(placed)
-        return Fit(prototypes, placed, *cheapest(candidates, self.costs(prototypes, candidates)))
+        costs = self.costs(prototypes, candidates)
+        chosen = cheapest(candidates, costs)[0]
+        costs[candidates.items == np.repeat(chosen, np.diff(candidates.starts))] = np.inf
+        runner_up, next_least = cheapest(candidates, costs)
+        return Fit(prototypes, placed, chosen, np.where(next_least < np.inf, runner_up, -1))
