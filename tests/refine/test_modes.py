@@ -55,9 +55,10 @@ def test_the_true_groups_are_found(name, method):
     assert agreement(truth, labels) > 0.95
 
 
-def test_many_faint_groups_do_not_run_together():
+@pytest.mark.parametrize("beside", [0, 1200])
+def test_many_faint_groups_do_not_run_together(beside):
     values, truth = mixture(5000, grid(10, 10, 4.4))
-    labels = labels_of(learnt(values), values)
+    labels = labels_of(learnt(np.concatenate([values, mixture(beside, [[-40, 0]], 4)[0]])), values)
     assert len(set(labels)) == pytest.approx(100, abs=10)
     assert agreement(truth, labels) > 0.85
 

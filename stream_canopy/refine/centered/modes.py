@@ -24,7 +24,8 @@ _TO_SPLIT = Evidence(strength=4.0, depth=0.8)
 _MOST_MOVED = 0.005  # of the records, by splits that only a fresh look has found
 _MANY_PARTS = 12
 _SURE_SIZE = 1000  # points enough for a part to show its own valleys
-_RUN_TOGETHER = 2.5  # the growth of the largest part
+_MOSTLY = 0.75
+_RUN_TOGETHER = 2.5  # the growth of the largest of the parts under that size
 _FEWEST_TO_HOST = 8
 _STRAY_PASSES = 6
 _STRAY_BUDGET = 2e9
@@ -49,7 +50,7 @@ def find_modes(points: Points, earlier: Earlier | None) -> Modes:
         fresh = _join(points, cells, renumber(cells.chosen), np.zeros(len(points), np.int64))
         if earlier is None or earlier.yields_to(fresh, points.weights):
             return Modes(fresh, cells.chosen, afresh=True)
-    points.spent = 0
+    points.spent = 0  # the fresh look has its own budget
     resting = np.append(earlier.resting, False)[earlier.labels] & ~earlier.outlying
     labels, standing = _split(points, cells, earlier.labels + 1, np.where(resting, 0, cells.chosen + 1))
     postponed = False
@@ -60,12 +61,8 @@ def find_modes(points: Points, earlier: Earlier | None) -> Modes:
         labels = renumber(np.where(now, labels.max() + 1 + parts, labels))
         standing &= ~now
         postponed = bool((~mains & ~now).any())
-    return Modes(
-        _join(points, cells, labels, standing * np.where(resting, RESTING, STANDING)),
-        cells.chosen,
-        False,
-        postponed,
-    )
+    ranks = np.where(standing, np.where(resting, RESTING, STANDING), 0)
+    return Modes(_join(points, cells, labels, ranks), cells.chosen, False, postponed)
 
 
 def _join(points: Points, cells: Fit, labels: Ints, standing: Ints) -> Ints:
@@ -78,13 +75,15 @@ def _join(points: Points, cells: Fit, labels: Ints, standing: Ints) -> Ints:
     # Chance leaves few parts standing, except along a line. So many faint valleys vouch for each other, and a
     # stricter pass that runs their parts together has only lacked the points to be sure of each.
     sizes = np.bincount(labels)
-    clumpy = points.width > 1 and (sizes >= _FEWEST_TO_HOST).sum() >= _MANY_PARTS and sizes.max() < _SURE_SIZE
-    limit = _RUN_TOGETHER * np.bincount(labels, points.weights).max() if clumpy else np.inf
+    small = (sizes < _SURE_SIZE)[labels]
+    clumpy = points.width > 1 and (sizes >= _FEWEST_TO_HOST).sum() >= _MANY_PARTS and small.mean() > _MOSTLY
+    unsure = points.weights * small
+    limit = _RUN_TOGETHER * np.bincount(labels, unsure).max() if clumpy else np.inf
     for evidence in _LATE_PASSES:
         edges = _borders(cells, labels)
         if evidence is _LAST_PASS:
             edges = np.append(edges, _overlaps(points, labels), axis=1)
-        if np.bincount(fewer := merged(edges, evidence), points.weights).max() > limit:
+        if np.bincount(fewer := merged(edges, evidence), unsure).max() > limit:
             break
         labels, bar = fewer, evidence
     if len(loners := _loners(points, labels, standing)):
