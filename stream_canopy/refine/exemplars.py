@@ -9,8 +9,8 @@ import numpy as np
 
 from stream_canopy.canopy.centers import Centers
 from stream_canopy.refine.clusters import Labeller, Report
-from stream_canopy.refine.pairs import Meter, spread
-from stream_canopy.refine.restriction import Lists
+from stream_canopy.refine.pairs import Meter
+from stream_canopy.refine.restriction import Lists, spread
 from stream_canopy.spaces.base import Ints, Neighbours, Values
 
 ROUNDS = 6  # of adding one exemplar for each cluster of a canopy, before adding every mislabelled record

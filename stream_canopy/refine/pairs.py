@@ -6,7 +6,7 @@ import numpy as np
 
 from stream_canopy.refine.clusters import Report
 from stream_canopy.refine.linkage import Edges, Nodes
-from stream_canopy.refine.restriction import Lists, occupants, sharing
+from stream_canopy.refine.restriction import Lists, occupants, sharing, spread
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Space, Values
 from stream_canopy.spaces.compiled import kernel
 
@@ -31,8 +31,7 @@ class Meter:
         """For each row, the nearest in list `lists[i]` of `candidates`, and its distance. None is empty."""
         found, distances = np.empty(len(rows), np.int64), np.empty(len(rows))
         for block in blocks(np.diff(candidates.starts)[lists]):
-            starts, places = spread(candidates.starts, lists[block])
-            others = candidates.items[places]
+            starts, others = candidates.take(lists[block])
             taken = self.between(np.repeat(rows[block], np.diff(starts)), others)
             distances[block] = np.minimum.reduceat(taken, starts[:-1])
             hits = np.flatnonzero(taken == np.repeat(distances[block], np.diff(starts)))
@@ -58,14 +57,6 @@ def blocks(costs: Ints) -> Iterator[slice]:
     """Consecutive rows whose costs come to about a chunk."""
     cuts = np.flatnonzero(np.diff(np.cumsum(costs) // CHUNK)) + 1
     return map(slice, [0, *cuts], [*cuts, len(costs)])
-
-
-def spread(starts: Ints, rows: Ints, most: int | None = None) -> tuple[Ints, Ints]:
-    """The starts of these rows laid end to end, and where their items (the first `most`) come from."""
-    lengths = np.minimum(starts[rows + 1] - starts[rows], starts[-1] if most is None else most)
-    ends = np.zeros(len(rows) + 1, np.int64)
-    np.add.accumulate(lengths, out=ends[1:])
-    return ends, np.arange(ends[-1]) + (starts[rows] - ends[:-1]).repeat(lengths)
 
 
 def take_rows(joined: Neighbours, rows: Ints, most: int | None = None) -> Neighbours:

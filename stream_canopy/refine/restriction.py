@@ -26,21 +26,25 @@ class Lists(NamedTuple):
 
     def heads(self, most: int) -> "Lists":
         """The first `most` items of each row."""
-        lengths = np.diff(self.starts)
-        if lengths.max(initial=0) <= most:
+        if np.diff(self.starts).max(initial=0) <= most:
             return self
-        return self._runs(self.starts[:-1], np.minimum(lengths, most))
+        return self.take(np.arange(len(self.starts) - 1), most)
 
-    def take(self, rows: Ints) -> "Lists":
-        return self._runs(self.starts[rows], self.starts[rows + 1] - self.starts[rows])
-
-    def _runs(self, firsts: Ints, lengths: Ints) -> "Lists":
-        starts = np.concatenate([[0], np.cumsum(lengths)])
-        return Lists(starts, self.items[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)])
+    def take(self, rows: Ints, most: int | None = None) -> "Lists":
+        starts, places = spread(self.starts, rows, most)
+        return Lists(starts, self.items[places])
 
     def rows(self) -> Ints:
         """The row of each item."""
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+
+def spread(starts: Ints, rows: Ints, most: int | None = None) -> tuple[Ints, Ints]:
+    """The starts of these rows laid end to end, and where their items (the first `most`) come from."""
+    lengths = np.minimum(starts[rows + 1] - starts[rows], starts[-1] if most is None else most)
+    ends = np.zeros(len(rows) + 1, np.int64)
+    np.add.accumulate(lengths, out=ends[1:])
+    return ends, np.arange(ends[-1]) + (starts[rows] - ends[:-1]).repeat(lengths)
 
 
 def occupants(placed: Neighbours) -> Lists:
