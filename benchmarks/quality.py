@@ -94,19 +94,25 @@ def dbstream(rows: np.ndarray, threshold: float) -> np.ndarray:
 
 def order_and_time(options: Options) -> Table:
     columns = ("stream", "shuffled", "sorted by label", "refined 10 times on the way", "kept their cluster")
-    table, streams = Table("quality-streams", columns), {}
+    table, streams = Table("quality-streams", (*columns, "at worst", "steps under 99%")), {}
     for width in (2, 16):
         rows, truth = blobs(600 if options.quick else 120_000, width, 10, seed=1)
         streams[f"blobs {width}/10"] = rows.astype(np.float64), truth, "euclidean"
-    for name in () if options.quick else ("sipu_birch1", "letter", "kddcup99_10pct"):
+    for name in () if options.quick else ("sipu_birch1", "letter", "kddcup99_10pct", "shuttle"):
         if data := vectors.labelled(options, name):
             streams[name] = data
+    if "letter" in streams:
+        streams["letter, from 2,000 records"] = streams["letter"]
     for name, (rows, truth, _) in streams.items():
         order = np.random.default_rng(0).permutation(len(rows))
         rows, truth = rows[order], truth[order]
         by_label = np.argsort(truth, kind="stable")
         local, scored, kept = vectors.new_model(rows), rows[:SCORED], []
-        for piece in np.array_split(rows, 10):
+        # As in the daemon, only a slow stream is refined before the end of the warm-up.
+        warmup = 2000 if "2,000" in name else local.shape.settings.canopy.warmup
+        first = max(len(rows) // 10, min(len(rows) // 2, warmup))
+        vectors.learn(local, rows[:first]).refine()
+        for piece in np.array_split(rows[first:], 9):
             before = vectors.labels(vectors.learn(local, piece), scored)
             local.refine()
             kept.append((vectors.labels(local, scored) == before).mean())
@@ -116,7 +122,8 @@ def order_and_time(options: Options) -> Table:
             vectors.labels(local, scored),
         )
         scores = [figure(agreement(truth[:SCORED], found[:SCORED])) for found in outcomes]
-        table.rows.append([name, *scores, f"{np.median(kept[1:]):.1%}, at worst {min(kept[1:]):.1%}"])
+        under = f"{sum(share < 0.99 for share in kept)} of {len(kept)}"
+        table.rows.append([name, *scores, f"{np.median(kept):.1%}", f"{min(kept):.1%}", under])
     return table
 
 

@@ -78,24 +78,28 @@ def saving(shrink: int) -> Table:
 
 
 def large(shrink: int) -> Table:
-    table = Table("refinement-large", ("input", "method", "canopies", "clusters", "first", "next"))
+    table = Table("refinement-large", ("input", "method", "canopies", "groups", "clusters", "first", "next"))
     random = np.random.default_rng(0)
     topics = random.normal(size=(2000 // shrink, 24)) @ random.normal(size=(24, 384)) / 24**0.5
     embeddings = topics[random.integers(len(topics), size=110_000 // shrink)]
     embeddings += 0.8 * random.normal(size=embeddings.shape)
-    square, far_apart = (
-        random.random((400_000 // shrink, 2)),
-        generated(300_000 // shrink, 16, 110_000 // shrink),
-    )
-    for name, rows, method, canopy in (
-        ("uniform 2-d", square, "kmeans", {"t1": 0.0035, "t2": 0.002}),
-        ("uniform 2-d", square, "em", {"t1": 0.0035, "t2": 0.002}),
-        ("blobs 16", far_apart, "kmeans", {"t1": 3, "t2": 2.2}),
-        ("topics 384-d, cosine", embeddings, "kmeans", {"metric": "cosine", "t1": 0.4, "t2": 0.25}),
+    square = random.random((400_000 // shrink, 2))
+    far_apart, truth = blobs(300_000 // shrink, 16, 110_000 // shrink)
+    for name, rows, groups, method, canopy in (
+        ("uniform 2-d", square, 1, "kmeans", {"t1": 0.0035, "t2": 0.002}),
+        ("uniform 2-d", square, 1, "em", {"t1": 0.0035, "t2": 0.002}),
+        ("blobs 16", far_apart.astype(np.float64), len(set(truth)), "kmeans", {"t1": 3, "t2": 2.2}),
+        (
+            "topics 384-d, cosine",
+            embeddings,
+            len(topics),
+            "kmeans",
+            {"metric": "cosine", "t1": 0.4, "t2": 0.25},
+        ),
     ):
         local, last = vectors.new_model(rows, {"method": method}, **canopy), len(rows) // 50
         times = [seconds(vectors.learn(local, part).refine) for part in (rows[:-last], rows[-last:])]
-        counts = (f"{len(local.model):,}", f"{len(local.clusters()):,}")
+        counts = (f"{len(local.model):,}", f"{groups:,}", f"{len(local.clusters()):,}")
         table.rows.append([name, method, *counts, *(f"{taken:.1f} s" for taken in times)])
     return table
 

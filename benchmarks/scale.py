@@ -96,14 +96,14 @@ def large_models(make, canopies):
     columns = ["model", "feed", "longest script", "worker", "restart", "export", "import"]
     table = Table("large-models", [*columns, "refinement", "refiner", "rebuild"])
     with tempfile.TemporaryDirectory() as folder:
-        for dimensions, refined in ((16, True), (384, False)):
-            model = make(BLOBS | {"refine.every": "10s" if refined else "1d"})
+        for dimensions in (16, 384):
+            model = make(BLOBS | {"refine.every": "10s"})
             vectors = blobs(3 * canopies, dimensions, canopies * 21 // 20)[0]
-            table.rows.append(large_model(model, vectors, refined, Path(folder)))
+            table.rows.append(large_model(model, vectors, Path(folder)))
     return table
 
 
-def large_model(model, vectors, refined, folder):
+def large_model(model, vectors, folder):
     def timed(*command):
         return f"{seconds(lambda: model.command(*command)):.1f} s"
 
@@ -113,11 +113,12 @@ def large_model(model, vectors, refined, folder):
     np.save(folder / "vectors.npy", vectors)
     fed = len(vectors) / seconds(lambda: model.command("feed", folder / "vectors.npy"))
     with worker(model) as process:
-        wait_until(lambda: records(model) == len(vectors) and (not refined or is_refined(model)), "it", 300)
+        wait_until(lambda: records(model) == len(vectors) and is_refined(model), "it", 300)
         peak, refiner = (
             megabytes(process.pid, "VmHWM"),
             [megabytes(c, "VmHWM") for c in children(process.pid)],
         )
+    refinement = json.loads(model.redis.hget(model.key("head"), "report"))["seconds"]
     slow = model.redis.slowlog_get(100_000)
     longest = max((entry["duration"] for entry in slow if entry["command"].startswith(b"EVAL")), default=0)
     fill(model, vectors[:1])
@@ -128,9 +129,7 @@ def large_model(model, vectors, refined, folder):
     row = [f"{len(model.counts()):,} canopies, {vectors.shape[1]}-d", f"{rate(fed)} a second"]
     row += [f"{longest / 1000:.0f} ms", f"{peak:.0f} MB", f"{restart:.1f} s"]
     row += [timed("export", folder / "model"), timed("import", folder / "model", "--replace")]
-    if refined:
-        refinement = json.loads(model.redis.hget(model.key("head"), "report"))["seconds"]
-        row += [f"{refinement:.1f} s", f"{max(refiner):.0f} MB", timed("rebuild")]
+    row += [f"{refinement:.1f} s", f"{max(refiner):.0f} MB", timed("rebuild")]
     model.command("reset", "--yes")
     model.kafka.delete_topic(model.topic)
-    return row if refined else [*row, "", "", ""]
+    return row
