@@ -113,7 +113,7 @@ def large_model(model, vectors, folder):
     np.save(folder / "vectors.npy", vectors)
     fed = len(vectors) / seconds(lambda: model.command("feed", folder / "vectors.npy"))
     with worker(model) as process:
-        wait_until(lambda: records(model) == len(vectors) and is_refined(model), "it", 300)
+        wait_until(lambda: records(model) == len(vectors) and is_refined(model), "it", 900)
         peak, refiner = (
             megabytes(process.pid, "VmHWM"),
             [megabytes(c, "VmHWM") for c in children(process.pid)],
