@@ -9,7 +9,7 @@ from tests.service.harness import steps
 
 def test_two_workers_that_refine_on_the_way_score_as_a_file_does(rig):
     given = {"canopy.t1": "auto", "canopy.t2": "auto", "canopy.warmup": 300, "refine.every": "100ms"}
-    model, (values, truth) = rig(given, partitions=2), mixture(4000, grid(6, 6, 4.8))
+    model, (values, truth) = rig(given, partitions=2), mixture(4000, grid(7, 7, 4.6))
     workers, scores = [model.worker(), model.worker()], []
     client = Client(model.given["redis.url"], name=model.name)
     for start in range(0, 4000, 800):
