@@ -1,18 +1,19 @@
 """Upsert mode on generated people as the model grows, and agglomerative merging beside scikit-learn."""
 
 import gc
-import resource
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from benchmarks.common import Options, Table, blobs, rate, seconds
+from benchmarks.common import Options, Table, blobs, peak_bytes, rate, seconds
 from benchmarks.people import people
+from benchmarks.servers import records, servers, worker
+from benchmarks.watching import clock, is_refined, peaks
 from stream_canopy import config
 from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.change import Change
@@ -21,12 +22,14 @@ from stream_canopy.engine.local import LocalModel
 from stream_canopy.engine.shape import Shape, settle
 from stream_canopy.refine.clusters import ClusterEvent, is_live
 from stream_canopy.spaces.documents import Documents
+from tests.servers.process import wait_until
 
 BATCH = 5_000
 
 
 def run(options: Options) -> Iterator[Table]:
     yield _upserts(options)
+    yield _through_daemon(options)
     yield _merging(options)
 
 
@@ -45,7 +48,9 @@ class _Engine:
             )
 
     def refine(self) -> None:
+        self.compared = 0
         for plan in self.model.refine(self, 0):
+            self.compared += plan.report.distances
             self._store(self.model.apply(plan))
 
     def take(self, packed: Sequence[bytes], deleting: bool = False) -> float:
@@ -70,8 +75,9 @@ class _Engine:
 
 def _upserts(options: Options) -> Table:
     sizes, more = ((2_000,), 200) if options.quick else ((100_000, 1_000_000), 10_000)
-    columns = ["records", "learnt and refined a second", "peak memory", f"{more:,} more", "the same, alone"]
-    table = Table("upserts", [*columns, "ids kept", f"{more:,} changed", f"{more:,} deleted"])
+    columns = ["records", "learnt and refined a second", "peak memory", f"{more:,} more", "comparisons"]
+    columns += ["the same, alone", "comparisons", "ids kept", f"{more:,} changed", f"{more:,} deleted"]
+    table = Table("upserts", columns)
     for size in sizes:
         # A process for each, so that its peak is its own. The people are made in another for the same reason.
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
@@ -97,16 +103,37 @@ def _grow(size: int, first: list[bytes], later: list[bytes], changed: list[bytes
     warmup = [row for packed in first[:2] for row in msgspec.msgpack.decode(packed)]
     shape = settle(config.build({"input": {"kind": "record"}}), Documents(warmup))
     _Engine(shape).take(changed)  # loads the kernels
-    alone = _Engine(shape).take(later)
+    engine = _Engine(shape)
+    alone = [f"{engine.take(later):.2f} s", f"{engine.compared:,}"]
     engine = _Engine(shape)
     whole = engine.take(first)
-    records = list(engine.model.kept.by_id.values())
-    before = [record.cluster for record in records]
-    added = engine.take(later)
-    kept = np.mean([record.cluster == cluster for record, cluster in zip(records, before, strict=True)])
-    times = [f"{taken:.2f} s" for taken in (added, alone, engine.take(changed), engine.take(later, True))]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return [f"{size:,}", rate(size / whole), f"{peak / 1e9:.2f} GB", *times[:2], f"{kept:.2%}", *times[2:]]
+    held = list(engine.model.kept.by_id.values())
+    before = [record.cluster for record in held]
+    added = [f"{engine.take(later):.2f} s", f"{engine.compared:,}"]
+    kept = np.mean([record.cluster == cluster for record, cluster in zip(held, before, strict=True)])
+    times = [f"{taken:.2f} s" for taken in (engine.take(changed), engine.take(later, True))]
+    peak = peak_bytes()
+    return [f"{size:,}", rate(size / whole), f"{peak / 1e9:.2f} GB", *added, *alone, f"{kept:.2%}", *times]
+
+
+def _through_daemon(options: Options) -> Table:
+    columns = ["records", "learnt a second", "learnt and refined a second", "worker", "refiner", "Redis"]
+    table = Table("upserts-daemon", columns)
+    with servers() as make:
+        for size in (2_000,) if options.quick else (100_000, 1_000_000):
+            model = make({"input.kind": "record", "refine.every": "1s" if options.quick else "10s"})
+            model.send(people(size)[0])
+            with worker(model) as process:
+                first = wait_until(lambda model=model: records(model), "the start", 300)
+                started, rates = clock(model, process), []
+                for done in (lambda model, size=size: records(model) == size, is_refined):
+                    wait_until(partial(done, model), "the end", 1800)
+                    rates.append(rate(max(1, size - first) / (clock(model, process) - started)))
+                table.rows.append(
+                    [f"{size:,}", *rates, *(f"{n / 1000:.2f} GB" for n in peaks(model, process))]
+                )
+            model.command("reset", "--yes")
+    return table
 
 
 def _merging(options: Options) -> Table:
