@@ -24,6 +24,7 @@ from scipy.spatial import KDTree
 from tests.faults.doomed import STEPS
 from tests.faults.proxy import Proxy
 from tests.servers.kafka import LOSES_MARKERS, KafkaServer
+from tests.servers.kafka_cluster import KafkaCluster
 from tests.servers.process import HOST, wait_until
 from tests.servers.redis import RedisServer, redis_or_valkey
 from tests.service.harness import Rig
@@ -45,11 +46,12 @@ HASTY_BROKER = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 3
 class Chaos(ExitStack):
     """Each fault strikes in the middle of `burst` new records, and `check` follows once they are through."""
 
-    def __init__(self, seed, burst, given, hasty=False):
+    def __init__(self, seed, burst, given, hasty=False, brokers=1):
         super().__init__()
         self.random, self.noise, self.burst = random.Random(seed), np.random.default_rng(seed), burst
         self.upsert = given.get("input.mode") == "upsert"
         self._given, self._broker = (HASTY | given, HASTY_BROKER) if hasty else (given, None)
+        self._kafka = KafkaServer if brokers == 1 else partial(KafkaCluster, brokers)
         self.workers, self.resumed_after = [], []
         self.sent = 0  # messages that must count
         self.live = {}  # upsert mode: each id's vector
@@ -58,7 +60,7 @@ class Chaos(ExitStack):
 
     def __enter__(self):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.kafka = self.enter_context(KafkaServer(self._broker))
+        self.kafka = self.enter_context(self._kafka(self._broker))
         self.redis = self.enter_context(RedisServer(*DURABLE, binary=redis_or_valkey()))
         self.proxy = self.enter_context(closing(Proxy(self.redis.port)))
         given = {"canopy.t1": T1, "canopy.t2": T2, "input.dimensions": 2, "refine.sample": 4}
@@ -99,7 +101,8 @@ class Chaos(ExitStack):
             self.check()
         except BaseException as error:
             logs = sorted(self.folder.glob("*.log"), key=lambda log: log.stat().st_mtime)[-4:]
-            error.add_note("\n".join([f"after: {name}", *(log.read_text()[-2000:] for log in logs)]))
+            beats = map(str, self.redis.client.hvals(self.model.key("workers")))
+            error.add_note("\n".join([f"after: {name}", *beats, *(log.read_text()[-2000:] for log in logs)]))
             raise
 
     # The faults.
@@ -335,10 +338,11 @@ class Chaos(ExitStack):
     "--set", "overrides", multiple=True, help="A setting for the workers, such as input.mode=upsert."
 )
 @click.option("--only", multiple=True, help='A fault to keep to, such as "kill the broker".')
-def main(faults, records, seed, hasty, overrides, only):
+@click.option("--brokers", default=1, help="With 3, a broker that fails has replicas.")
+def main(faults, records, seed, hasty, overrides, only, brokers):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     started, given = time.monotonic(), dict(override.split("=", 1) for override in overrides)
-    with Chaos(seed, records // faults, given, hasty) as chaos:
+    with Chaos(seed, records // faults, given, hasty, brokers) as chaos:
         done, names = 0, only or list(chaos.faults())
         while done < faults or chaos.sent < records:
             for name in chaos.random.sample(names, len(names)):

@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -124,10 +124,8 @@ class Kafka:
 
     def _wait_for_leaders(self, topic, partitions):
         def led():
-            try:
-                return len(self.end_offsets(topic)) == partitions
-            except (KafkaException, KeyError):
-                return False
+            found = self.topics().get(topic)
+            return found and len(found.partitions) == partitions and self.end_offsets(topic)
 
         wait_until(led, f"the leaders of {topic}")
 
@@ -139,8 +137,12 @@ class Kafka:
         _results(self.admin.delete_records([TopicPartition(topic, partition, before)]))
 
     def end_offsets(self, topic):
+        def ends():
+            with suppress(KafkaException):  # while a leader moves
+                return _results(self.admin.list_offsets(asked))
+
         asked = {TopicPartition(topic, p): OffsetSpec.latest() for p in self.topics()[topic].partitions}
-        return {at.partition: end.offset for at, end in _results(self.admin.list_offsets(asked)).items()}
+        return {at.partition: end.offset for at, end in wait_until(ends, f"the ends of {topic}").items()}
 
     def group_offsets(self, group):
         found = _results(self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
@@ -230,7 +232,12 @@ class KafkaServer(Kafka, Server):
             "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
             "log.dirs": self.folder / "data",
         }
-        lines = (f"{key}={value}\n" for key, value in (_SINGLE_NODE | wiring | (properties or {})).items())
+        self._properties = _SINGLE_NODE | wiring
+        self.configure(properties or {})
+
+    def configure(self, properties):
+        self._properties |= properties
+        lines = (f"{key}={value}\n" for key, value in self._properties.items())
         (self.folder / "server.properties").write_text("".join(lines))
 
     def start(self):
