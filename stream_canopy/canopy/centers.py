@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from stream_canopy.canopy.rule import Assigned, assign
 from stream_canopy.spaces.base import Ints, Neighbours, Space, Values
 
 # Makes that many ids that were never used before.
@@ -33,13 +32,6 @@ class Centers:
     def search(self, values: Values) -> Neighbours:
         """The canopies that each value lies in."""
         return self.index.search(values, self.t1)
-
-    def learn(self, values: Values, new_ids: NewIds, first_born: int) -> Assigned:
-        """Runs the rule. The new canopies are numbered from `first_born`."""
-        assigned = assign(self.space, self.index, values, self.t1, self.t2)
-        if founded := len(assigned.founders):
-            self.name(new_ids(founded), first_born + np.arange(founded))
-        return assigned
 
     def insert(self, ids: Sequence[str], born: Sequence[int], values: Values) -> None:
         """Adds canopies that were founded elsewhere, given oldest first."""

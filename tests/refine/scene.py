@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from stream_canopy.canopy.centers import Centers
+from stream_canopy.canopy.rule import assign
 from stream_canopy.config import Settings
 from stream_canopy.refine.clusters import Sample
 from stream_canopy.refine.entry import refine_sample, unpack_labeller
@@ -48,7 +49,9 @@ class Scene:
         self.clusters, self.labeller, self.topic = {}, None, []
 
     def learn(self, points):
-        self.centers.learn(as_rows(points), self.canopy_ids, len(self.centers.ids))
+        centers = self.centers
+        founded = len(assign(self.space, centers.index, as_rows(points), centers.t1, centers.t2).founders)
+        centers.name(self.canopy_ids(founded), len(centers.ids) + np.arange(founded))
         return self
 
     def refine(self, points, weights=None, ids=None, previous=None):
