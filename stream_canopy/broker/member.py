@@ -21,7 +21,7 @@ class Member(InputTopic):
         self._taken = self._consumer.membership
         # A poll failed or met another topic, so messages may have been dropped.
         self._astray = False
-        self._reading = self._rejoining = False
+        self._reading = False
         self._uncommitted: Mapping[int, Position] = {}
         self._closing = ExitStack()
         self._closing.callback(client.close)
@@ -57,13 +57,11 @@ class Member(InputTopic):
         topic = self.describe()
         self._publisher.ready()
         if topic.id != self._joined_id:
-            self._publisher.confirmed.clear()
-            self._rejoining = True
-        if self._rejoining:
-            # A new consumer forgets leader epochs and buffered messages.
+            # A new consumer forgets the old topic's leader epochs and buffered messages.
             old, self._consumer = self._consumer, self._client.consumer()
             old.close()
-            self._joined_id, self._rejoining = topic.id, False
+            self._publisher.confirmed.clear()
+            self._joined_id = topic.id
             self._consumer.join()
         # Only a poll tells a worker that it was expelled, and one whose outbox is refused never polls.
         with suppress(OutOfRange):
@@ -72,9 +70,6 @@ class Member(InputTopic):
         self._publisher.release_offsets(self._taken)
         self._astray = False
         return sorted(self._taken.partitions)
-
-    def rejoin(self) -> None:
-        self._astray = self._rejoining = True
 
     def committed(self, partitions: Sequence[int]) -> dict[int, Position]:
         try:

@@ -13,6 +13,8 @@ SHARED_DEFAULTS = {
     "client.id": "stream-canopy",
     "session.timeout.ms": 8000,
     "heartbeat.interval.ms": 1000,
+    # Also how long a rebalance may wait, as it can for members that a restarted broker still lists.
+    "max.poll.interval.ms": 60_000,
     "reconnect.backoff.max.ms": 1000,
 }
 # How soon a group notices new partitions.

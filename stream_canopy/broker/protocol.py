@@ -63,9 +63,6 @@ class Broker(Protocol):
         Nothing is owned in the middle of a rebalance.
         """
 
-    def rejoin(self) -> None:
-        """Makes a `take` due, which joins the group with a new consumer."""
-
     def committed(self, partitions: Sequence[int]) -> dict[int, Position]:
         """The group's offsets, after waiting out pending transactions. Partitions with none are left out."""
 

@@ -23,7 +23,6 @@ from stream_canopy.service.outputs import Outputs
 from stream_canopy.service.partitions import Partitions, Refused, Stale
 from stream_canopy.service.reconcile import Reconciler
 from stream_canopy.service.refiner import Refiner
-from stream_canopy.service.stall import StallWatch
 from stream_canopy.service.upkeep import Upkeep
 from stream_canopy.service.vitals import Vitals
 from stream_canopy.service.warmup import WarmUp
@@ -67,8 +66,8 @@ class Worker:
             settings, store, self._mirror, self._partitions, self._outputs, refiner, reconciler, now
         )
         self._intake, self._warm_up = intake.Intake(), WarmUp(settings)
-        self._reservoirs, self._fit, self._stall = Reservoirs(), FitWatch(store), StallWatch()
-        self._taken = self._until_idle = self._backlog = False
+        self._reservoirs, self._fit = Reservoirs(), FitWatch(store)
+        self._taken = self._until_idle = False
         self._full: limits.Full | None = None
         self._next_beat = self._backoff = 0.0
         self.stopping = False  # set it to finish the batch in hand and return from `run`
@@ -117,7 +116,7 @@ class Worker:
         self._taken, self._intake.runs, self._warm_up = False, [], WarmUp(self._settings)
         self._store.check_server()
         self._partitions.take()
-        self._taken, self._next_beat, self._stall = True, 0.0, StallWatch()
+        self._taken, self._next_beat = True, 0.0
 
     def _consume(self) -> bool:
         """Whether there were messages."""
@@ -141,15 +140,12 @@ class Worker:
             self._sleep(0.2)
         return self._full is None
 
-    def _poll(self, waits: bool = True) -> list[Run]:
-        timeout = _POLL_SECONDS if waits and not self._upkeep.is_busy() else 0
-        runs = self._broker.poll(self._intake.limit, timeout)
-        self._backlog = intake.count(runs) >= self._intake.limit
-        return runs
+    def _poll(self) -> list[Run]:
+        return self._broker.poll(self._intake.limit, 0 if self._upkeep.is_busy() else _POLL_SECONDS)
 
     def _read_ahead(self) -> None:
         with suppress(Unavailable, OutOfRange):  # the broker then asks for a take
-            self._intake.runs = self._intake.runs + self._poll(waits=False)
+            self._intake.runs = self._intake.runs + self._broker.poll(self._intake.limit, 0)
 
     def _learn(self, runs: list[Run]) -> None:
         model, started, messages = self._model(), self._now(), intake.count(runs)
@@ -222,7 +218,7 @@ class Worker:
             self._intake.runs += runs
             warm_up.hold(runs, self._reader.decode(runs), self._now())
         if warm_up.records:
-            drained = not self._backlog and not self._behind()
+            drained = intake.count(runs) < self._intake.limit and self._has_read_everything()
             others = [o for o in workers.alive(self._store) if o.worker != self.vitals.heartbeat.worker]
             last = self._until_idle and drained and self._all_have_read_everything(others)
             try:
@@ -239,11 +235,11 @@ class Worker:
             self._redo_while_stale(lambda: self._reject(self._intake.peek(), reason))
         return bool(runs)
 
-    def _behind(self) -> dict[int, int]:
-        """How far it has read in each partition that was last seen to hold more."""
+    def _has_read_everything(self) -> bool:
+        """Up to where the partitions were last seen to end."""
         read = {partition: cursor.offset for partition, cursor in self._partitions.cursors.items()}
         read |= {run.partition: run.offsets[-1] + 1 for run in self._intake.runs} | self._broker.positions()
-        return {p: offset for p, offset in read.items() if offset < self._partitions.end(p)}
+        return all(offset >= self._partitions.end(partition) for partition, offset in read.items())
 
     def _all_have_read_everything(self, others: list[workers.Heartbeat]) -> bool:
         read = {partition for other in others if other.drained for partition in other.partitions}
@@ -277,7 +273,6 @@ class Worker:
         if beat_due:
             self._next_beat = self._now() + _BEAT_SECONDS
             self._beat()
-            self._rejoin_if_stalled()
         if not busy and self._until_idle and partitions.cursors:
             self._stop_if_done()
 
@@ -286,7 +281,7 @@ class Worker:
         heartbeat.partitions, heartbeat.lag = sorted(self._partitions.cursors), self._partitions.lag()
         heartbeat.held = 0 if model is not None else self._warm_up.records
         if model is None:
-            heartbeat.drained = not self._behind()
+            heartbeat.drained = self._has_read_everything()
             self.vitals.report("warming up", self._warm_up.advice())
             return
         self._fit.check(model)
@@ -296,14 +291,6 @@ class Worker:
             self.vitals.report("full", str(self._full))
         else:
             self.vitals.report("running", "the last refinement failed" if self._upkeep.failure else "")
-
-    def _rejoin_if_stalled(self) -> None:
-        if self._backlog or self._full:
-            return
-        unowned = not self._partitions.cursors and not any(o.partitions for o in workers.alive(self._store))
-        if self._stall.has_stalled(self._now(), self._behind(), unowned):
-            log.warning("Kafka gives this worker no messages and no reason. Joining the group again")
-            self._broker.rejoin()
 
     def _stop_if_done(self) -> None:
         progress = self._partitions.progress()

@@ -291,16 +291,3 @@ def test_an_output_topic_is_read_to_its_end_with_headers_and_without_what_was_ab
         rig.kafka.produce(rig.assignments, [value], [b"key"], headers=[("h", b"1")], transaction=outcome)
     runs = [run for runs in member.read_output(rig.assignments) for run in runs]
     assert values(runs) == [b"a", b"b"] and runs[0].headers[0] == [("h", b"1")]
-
-
-def test_a_member_that_joins_again_reads_on(rig):
-    member = rig.owner()
-    rig.kafka.produce(rig.input, [b"first"], partition=0)
-    assert values(gather(member, 1)) == [b"first"]
-    old = member._consumer
-    member.rejoin()
-    assert member.rebalanced()
-    rig.kafka.produce(rig.input, [b"second"], partition=0)
-    settle(member)
-    member.seek({0: 1})
-    assert values(gather(member, 1)) == [b"second"] and member._consumer is not old

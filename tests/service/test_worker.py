@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from stream_canopy.broker.client import Membership
 from stream_canopy.errors import RecordsGone, SettingsError
 from stream_canopy.service.worker import Worker
 from stream_canopy.store import plans, workers
@@ -285,22 +284,3 @@ def test_a_backlog_is_read_ahead_while_redis_works_and_counted_once(rig, monkeyp
     for _ in range(40):
         steps(list(group), 1)
     assert ahead and sum(model.counts().values()) == len(model.assignments()) == 10_000
-
-
-@pytest.mark.parametrize("stuck", ["one partition", "no partitions", None])
-def test_a_consumer_that_stalls_with_no_error_is_replaced(rig, stuck):
-    model = rig({"canopy.warmup": 1}, partitions=2)
-    worker = model.worker()
-    steps([worker], 10)
-    consumer = worker.broker._consumer
-    if stuck == "one partition":
-        del consumer._positions[1]
-    elif stuck == "no partitions":
-        consumer.membership = Membership()
-    for _ in range(30):
-        for partition in (0, 1):
-            model.send_vectors(blobs(1), partition=partition)
-        steps([worker], 5)
-        model.clock.sleep(1)
-    assert len(model.assignments()) == 60
-    assert (worker.broker._consumer is consumer) == (stuck is None)
