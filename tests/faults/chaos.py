@@ -305,9 +305,16 @@ class Chaos(ExitStack):
         assert self.may_repeat or max(self._times_seen.values(), default=1) == 1
         if not self.upsert and not self.may_repeat:
             assert {told["canopies"][0] for told in self._told.values()} <= centers.keys()
-        if not self.upsert:
+        if self.upsert:
+            self._told = {name: {"event": told["event"]} for name, told in self._told.items()}
+        else:
             self._first_unchecked, self._told = self.sent, {}
         self._times_seen, self.may_repeat = Counter(), False
+
+    def _is_overtaken(self, told):
+        """A dead worker's outbox can arrive after a later change. Versions repeat if Redis loses writes."""
+        known = self._told.get(told["id"], {})
+        return self.upsert and not self.may_repeat and told["version"] < known.get("version", 0)
 
     def _audit(self, live):
         """Reads the assignments as a read_committed consumer does. True once they tell the whole story."""
@@ -317,7 +324,7 @@ class Chaos(ExitStack):
             for told in (msgspec.json.decode(message.value()) for message in messages if not message.error()):
                 old = not self.upsert and int(told["id"][1:]) < self._first_unchecked
                 self._times_seen[told["id"], told.get("version")] += 1 + old
-                if not old:
+                if not old and not self._is_overtaken(told):
                     self._told[told["id"]] = told
         read = {at.partition: at.offset for at in self.audit.position(self.audit.assignment())}
         if not settled or any(max(0, read[partition]) < end for partition, end in ends.items()):
