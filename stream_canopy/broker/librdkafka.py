@@ -62,8 +62,8 @@ _PRODUCER = {
     "enable.idempotence": True,
     "partitioner": "murmur2_random",
     "delivery.report.only.error": True,
-    # A commit flushes, so this only keeps batches large while they are being filled.
-    "linger.ms": 20,
+    # Short, so that a transaction's messages travel while its offsets do.
+    "linger.ms": 1,
     # Back-to-back transactions are told to retry until the one before has written its markers.
     "retry.backoff.ms": 2,
     "retry.backoff.max.ms": 500,

@@ -1,6 +1,7 @@
 """`run`: the daemon."""
 
 import signal
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ def run_command(settings: Settings, until_idle: bool) -> None:
     worker = open_worker(settings)
     stop_on_signals(worker)
     tune_memory()
+    sys.setswitchinterval(0.0005)  # each step of a transaction waits for the loop to let go of the GIL
     with _monitoring(settings, worker):
         worker.run(until_idle)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from stream_canopy.store.connection import Store
 
-_FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 64, 5000, 2_000_000
+_FIRST_PAGE, _LARGEST_PAGE, _PAGE_BYTES = 64, 1000, 2_000_000
 
 # Collects the log's tip as it was at each page, for a reader that must know which history it has read.
 Tips = set[bytes | None] | None
