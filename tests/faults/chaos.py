@@ -350,12 +350,12 @@ def main(faults, records, seed, hasty, overrides, only, brokers):
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
     started, given = time.monotonic(), dict(override.split("=", 1) for override in overrides)
     with Chaos(seed, records // faults, given, hasty, brokers) as chaos:
-        done, names = 0, only or list(chaos.faults())
+        done, names, waiting = 0, only or list(chaos.faults()), []
         while done < faults or chaos.sent < records:
-            for name in chaos.random.sample(names, len(names)):
-                chaos.inject(name)
-                done += 1
-                print(f"{done}: {name}; {chaos.sent:,} records", flush=True)
+            waiting = waiting or chaos.random.sample(names, len(names))
+            chaos.inject(name := waiting.pop(0))
+            done += 1
+            print(f"{done}: {name}; {chaos.sent:,} records", flush=True)
         print(
             f"{done} faults over {chaos.sent:,} records and {len(chaos.model.counts()):,} canopies in "
             f"{(time.monotonic() - started) / 60:.0f} min: nothing lost or counted twice."
