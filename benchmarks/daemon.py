@@ -30,8 +30,10 @@ def run(options: Options) -> Iterator[Table]:
         warm = make(BLOBS | {"refine.every": "1s"})  # the broker's compiler and the kernels' cache
         fill(warm, blobs(5000 if options.quick else 1_000_000, 16, 1000)[0])
         warm.command("run", "--until-idle")
-        yield throughput(make, options)
+        if not options.quick:
+            latency(make, options)  # the broker's compiler takes a core for its first thousand transactions
         yield latency(make, options)
+        yield throughput(make, options)
 
 
 def throughput(make, options):
