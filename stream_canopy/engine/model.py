@@ -169,6 +169,7 @@ class Model:
                 self._centers(group).insert(canopies[span], born[span], values[span])
             self._register(canopies, groups, born)
         for group, labeller in patch.labellers.items():
+            self._set_labeller(group, None)  # first, so that a large one is not held twice
             self._set_labeller(group, unpack_labeller(labeller) if labeller else None)
 
     def born_of(self, canopies: Iterable[str]) -> Iterator[int]:

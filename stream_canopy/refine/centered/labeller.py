@@ -28,7 +28,7 @@ class _Packed(msgspec.Struct, tag="prototypes"):
     owners: bytes
     width: int
     means_type: str
-    means: bytes
+    means: memoryview  # the bulk of a large model, which is then read with no copy
     factors: bytes
     offsets: bytes
 
@@ -115,7 +115,7 @@ class PrototypeLabeller:
                 owners.astype("<i4").tobytes(),
                 means.shape[1],
                 means_type,
-                means.astype(means_type).tobytes(),
+                memoryview(means.astype(means_type).tobytes()),
                 factors.astype("<f8").tobytes(),
                 offsets.astype("<f8").tobytes(),
             )
