@@ -312,9 +312,10 @@ class Chaos(ExitStack):
         self._times_seen, self.may_repeat = Counter(), False
 
     def _is_overtaken(self, told):
-        """A dead worker's outbox can arrive after a later change. Versions repeat if Redis loses writes."""
-        known = self._told.get(told["id"], {})
-        return self.upsert and not self.may_repeat and told["version"] < known.get("version", 0)
+        """Any worker can reassign a record, so that message can arrive after a later one."""
+        if self.may_repeat:  # and so do versions; the other events keep their partition's order
+            return told.get("event") == "reassigned"
+        return self.upsert and told["version"] < self._told.get(told["id"], {}).get("version", 0)
 
     def _audit(self, live):
         """Reads the assignments as a read_committed consumer does. True once they tell the whole story."""
