@@ -15,7 +15,7 @@ def get_many(
     store: Store, key: str, fields: Sequence[str] | Sequence[int], tips: Tips = None
 ) -> list[bytes | None]:
     values: list[bytes | None] = []
-    size = _FIRST_PAGE
+    size = 1 if key == store.keys.pieces else _FIRST_PAGE  # a piece can fill a page by itself
     while len(values) < len(fields):
         page = _read(store, tips, "hmget", key, fields[len(values) : len(values) + size])
         values += page
