@@ -190,7 +190,8 @@ class TestOffsetsWhoseMarkerWasLost:
     """Kafka 4.3 gets here by a race when it is killed. This broker is told not to check what it is sent."""
 
     @pytest.fixture(scope="class")
-    def kafka(self):
+    @classmethod
+    def kafka(cls):
         with KafkaServer({"transaction.partition.verification.enable": "false"}) as server:
             yield server
 

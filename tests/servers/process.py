@@ -1,16 +1,18 @@
 """What every server of the tests shares: a folder, a log, and a process to stop, kill and start again."""
 
+import atexit
 import random
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 HOST = "127.0.0.1"
-_handed_out = set()
+# Below the ephemeral range, so that no client takes a port while its server restarts.
+PORTS = range(20_000, 32_000)
 
 
 class NotInstalled(Exception):
@@ -23,18 +25,16 @@ def program(name):
     raise NotInstalled(f"{name} is not on the PATH")
 
 
-def free_port():
-    # Below the ephemeral range, so that no client takes the port while its server restarts.
-    while True:
-        port = random.SystemRandom().randrange(20_000, 32_000)
-        with socket.socket() as probe:
-            try:
-                probe.bind((HOST, port))
-            except OSError:
-                continue
-        if port not in _handed_out:
-            _handed_out.add(port)
+def free_port(among=PORTS):
+    """A port that no other process of the tests is given, even while nothing listens on it."""
+    for port in random.SystemRandom().sample(among, len(among)):
+        # A server takes seconds to bind its TCP port, so the UDP port of that number marks it as taken.
+        with ExitStack() as claim, socket.socket() as probe, suppress(OSError):
+            claim.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind((HOST, port))
+            probe.bind((HOST, port))
+            atexit.register(claim.pop_all().close)
             return port
+    raise RuntimeError("no port is free")
 
 
 def wait_until(condition, what, timeout=60):
