@@ -12,23 +12,34 @@ def tally(starts: Ints, born: Ints, times: Floats) -> tuple[Tally, Ints, Arrival
 
     Also gives each of those as a position in the tally. The tally's ids are left for the caller to fill in.
     """
-    touched, counts, members, first, last, positions, nearest, rank = _sum_up(starts, born, times)
-    return Tally([], touched, counts, members, first, last), positions, Arrivals(nearest, rank)
+    most = min(len(born), int(born.max(initial=-1)) + 1)
+    touched, counts, members = np.zeros((3, most), np.int64)
+    first, last = np.empty((2, most))
+    positions, arrivals = np.empty(len(born), np.int64), Arrivals(*np.empty((2, len(times)), np.int64))
+    # A hash table, so that a small batch costs little in a large model.
+    table = np.zeros(2 << most.bit_length(), np.int64)
+    sums: list[np.ndarray] = [touched, counts, members, first, last]
+    size = _sum_up(starts, born, times, table, *sums, positions, *arrivals)
+    return Tally([], *(column[:size] for column in sums)), positions, arrivals
 
 
 @kernel
-def _sum_up(starts: Ints, born: Ints, times: Floats) -> tuple[np.ndarray, ...]:
-    # A hash table, so that a small batch costs little in a large model.
-    most = min(len(born), born.max() + 1) if len(born) else 0
-    mask = 1
-    while mask < 2 * most:
-        mask = 2 * mask + 1
-    table = np.zeros(mask + 1, np.int64)
-    touched, counts, members = np.empty(most, np.int64), np.zeros(most, np.int64), np.zeros(most, np.int64)
-    first, last = np.empty(most), np.empty(most)
-    positions = np.empty(len(born), np.int64)
-    nearest, rank = np.empty(len(times), np.int64), np.empty(len(times), np.int64)
-    size = 0
+def _sum_up(
+    starts: Ints,
+    born: Ints,
+    times: Floats,
+    table: Ints,
+    touched: Ints,
+    counts: Ints,
+    members: Ints,
+    first: Floats,
+    last: Floats,
+    positions: Ints,
+    nearest: Ints,
+    rank: Ints,
+) -> int:
+    """Returns how many canopies were touched."""
+    mask, size = len(table) - 1, 0
     for row in range(len(times)):
         time = times[row]
         for entry in range(starts[row], starts[row + 1]):
@@ -45,4 +56,4 @@ def _sum_up(starts: Ints, born: Ints, times: Floats) -> tuple[np.ndarray, ...]:
         nearest[row] = at = positions[starts[row]]
         counts[at] += 1
         rank[row] = counts[at]
-    return touched[:size], counts[:size], members[:size], first[:size], last[:size], positions, nearest, rank
+    return size

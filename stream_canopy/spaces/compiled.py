@@ -1,12 +1,15 @@
 """The project's way to compile a function with numba."""
 
 import logging
+import zlib
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +23,37 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """
     if function is None:
         return partial(kernel, **options)
-    options = _DEFAULTS | options
+    compiled: Any = numba.njit(function, **_DEFAULTS | options)
     try:
-        return numba.njit(function, cache=True, **options)
+        compiled._cache = _Cache(function)
     except RuntimeError:
         _say_once("No folder is writable for compiled code, so each start is slow. Set NUMBA_CACHE_DIR.")
-        return numba.njit(function, **options)
+    return compiled
+
+
+class _Cache(caching.FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba's own first imports the rest of its compiler, and SciPy with it: a third of a second."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        """numba watches only a kernel's own file, so after an upgrade it could run an old callee."""
+        return super()._index_key(sig, codegen), tuple(sorted(map(_digest, _files_behind(self._py_func))))
+
+
+@cache
+def _files_behind(function: Any) -> set[str]:
+    """Its own file, and those of the kernels and intrinsics that it calls."""
+    named = map(function.__globals__.get, function.__code__.co_names)
+    callees = {used.__wrapped__ for used in named if hasattr(used, "__wrapped__")} - {function}
+    return {function.__globals__["__file__"]}.union(*map(_files_behind, callees))
+
+
+@cache
+def _digest(file: str) -> int:
+    return zlib.crc32(Path(file).read_bytes())
 
 
 @cache

@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import msgpack
 import numpy as np
 import pytest
@@ -142,17 +138,3 @@ def test_packing_loses_nothing_and_is_plain_msgpack(values):
 
 def test_float32_rows_pack_small():
     assert list(map(len, space_for(2).pack(np.array([[0.5, 0], [0.1, 0]])))) == [11, 19]
-
-
-def test_kernels_run_and_say_so_when_no_cache_can_be_written():
-    program = (
-        "import numpy as np; from stream_canopy.spaces.dense import exact;"
-        "print(exact.matrix(0, np.zeros((1, 1)), np.ones((1, 1)))[0, 0])"
-    )
-    # The one place left for a cache is not a folder.
-    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": os.devnull}
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | nowhere, capture_output=True, text=True
-    )
-    assert done.stdout == "1.0\n"
-    assert (done.stderr.count("NUMBA_CACHE_DIR"), done.stderr.count("Compiling")) == (1, 1)

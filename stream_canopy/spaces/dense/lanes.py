@@ -1,7 +1,6 @@
 """Short vectors for kernels, as LLVM's own vector types, which it maps to whatever the processor has.
 
-numba does not keep a tile of sums in registers by itself. Nothing here checks bounds. numba's cache does not
-see edits to this file: delete `__pycache__` after one.
+numba does not keep a tile of sums in registers by itself. Nothing here checks bounds.
 """
 
 import operator
