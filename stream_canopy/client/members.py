@@ -8,6 +8,7 @@ import numpy as np
 
 from stream_canopy.engine.kept import KeptModel
 from stream_canopy.engine.model import Model
+from stream_canopy.engine.sampling import read_held
 from stream_canopy.store.connection import Store
 from stream_canopy.store.ledger import RedisLedger
 
@@ -26,7 +27,8 @@ def members(store: Store, model: Model, event: dict[str, Any], wanted: slice) ->
 def _sampled(store: Store, model: Model, event: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     group, ledger = event.get("group", ""), RedisLedger(store, model.space)
     for canopies in _reservoirs(model, group, event["canopies"]):
-        _, ids, values = ledger.sample(canopies, ledger.stats(canopies)["held"].astype(np.int64))
+        sample = read_held(model.shape, ledger, canopies, ledger.stats(canopies)["held"].astype(np.int64))[1]
+        ids, values = sample.ids, sample.values
         if ids:
             labels = model.locate(values, [group] * len(ids))[1]
             rows = [row for row, label in enumerate(labels) if label == event["cluster"]]

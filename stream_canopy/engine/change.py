@@ -44,6 +44,15 @@ class Arrivals(NamedTuple):
     rank: Ints  # 1 for that canopy's first record in the batch
 
 
+class Firsts(NamedTuple):
+    """Records that were the first of their form in a canopy: canopy by canopy, and oldest first."""
+
+    owners: Ints  # positions in a list of canopies
+    ids: list[str]
+    values: Values
+    times: Floats
+
+
 @dataclass(slots=True)
 class Change:
     """The net effect of one call: a canopy that was founded and retired within it appears nowhere."""
@@ -99,6 +108,9 @@ class Ledger(Protocol):
 
     def sample(self, canopies: Sequence[str], places: Ints) -> tuple[Ints, list[str], Values]:
         """The records in each canopy's first places: that canopy's position in the list, id and value."""
+
+    def firsts(self, canopies: Sequence[str], most: int) -> Firsts:
+        """The latest of each canopy, as `sampling.first_places` chooses them."""
 
     def clusters(self, ids: Sequence[str] | None = None) -> Mapping[str, ClusterEvent]:
         """The latest event of those that are live, or of every live cluster."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from stream_canopy.engine import clock, expiry, limits, sampling
 from stream_canopy.engine.batch import Assignments, Batch
-from stream_canopy.engine.change import STATS, Arrivals, Change, Stats, Tally
+from stream_canopy.engine.change import STATS, Arrivals, Change, Firsts, Stats, Tally
+from stream_canopy.engine.firsts import Spotter
 from stream_canopy.engine.modes import open_model
 from stream_canopy.engine.shape import Shape
 from stream_canopy.refine.clusters import ClusterEvent, Report, is_live
@@ -45,6 +46,8 @@ class LocalModel:
         self._pieces: list[tuple[Ints, np.ndarray, Values]] = []
         self._sampled = self._compacted = 0
         self._times: list[float] = []
+        self._spotter = Spotter()
+        self._firsts: dict[str, list[tuple[str, bytes, float]]] = {}  # by canopy: id, value and time
 
     def learn(self, batch: Batch) -> Assignments:
         self.refused, age = {}, self.shape.settings.canopy.expire_after
@@ -112,6 +115,13 @@ class LocalModel:
         rows = np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
         return np.repeat(np.arange(len(canopies)), lengths), ids[rows].tolist(), values[rows]
 
+    def firsts(self, canopies: Sequence[str], most: int) -> Firsts:
+        held = [self._firsts.get(canopy, []) for canopy in canopies]
+        owners, places = sampling.first_places(np.fromiter(map(len, held), np.int64), most)
+        rows = [held[owner][place] for owner, place in zip(owners.tolist(), places.tolist(), strict=True)]
+        values = self.shape.space.unpack([row[1] for row in rows])
+        return Firsts(owners, [row[0] for row in rows], values, np.array([row[2] for row in rows]))
+
     def clusters(self, ids: Sequence[str] | None = None) -> dict[str, ClusterEvent]:
         return self._clusters if ids is None else {c: self._clusters[c] for c in ids if c in self._clusters}
 
@@ -124,6 +134,10 @@ class LocalModel:
                 self._clusters[event["cluster"]] = event
             else:
                 self._clusters.pop(event["cluster"], None)
+        for canopy in change.retired:
+            self._firsts.pop(canopy, None)
+        if batch:
+            self._keep_firsts(change, batch)
         if (missing := self.model.next_born - len(self._stats)) > 0:
             blank = np.zeros(max(missing, len(self._stats)), STATS)
             blank["first"], blank["last"], blank["at"] = np.inf, -np.inf, -1e18
@@ -137,6 +151,13 @@ class LocalModel:
             stats["first"] = np.minimum(stats["first"], tally.first)
             stats["last"] = np.maximum(stats["last"], tally.last)
             self._stats.view(_OPAQUE)[tally.born] = stats.view(_OPAQUE)
+
+    def _keep_firsts(self, change: Change, batch: Batch) -> None:
+        firsts = self._spotter.spot(self.model, self, change, batch, clock.reading(self._times))
+        packed = self.shape.space.pack(batch.values[list(firsts)]) if firsts else ()
+        for (row, canopy), value in zip(firsts.items(), packed, strict=True):
+            self._firsts.setdefault(canopy, []).append((batch.ids[row], value, batch.times[row]))
+            del self._firsts[canopy][: -sampling.FIRST_PLACES]
 
     def _reserve(self, stats: Stats, tally: Tally, arrivals: Arrivals, batch: Batch) -> None:
         """Updates the weights and reservoirs, as the commit script does in Redis."""

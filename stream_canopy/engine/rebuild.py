@@ -24,15 +24,17 @@ class Rebuilt(NamedTuple):
     founded: Founded
     stats: Stats  # of each new canopy
     reservoirs: list[Ints]  # the rows of the sample that each one keeps
+    firsts: list[Ints]  # and those that are its firsts
 
 
 def read_kept(model: Model, group: str, ledger: Ledger) -> Kept:
     canopies = list(model.groups[group].slot_of)
     stats = ledger.stats(canopies)
-    owners, ids, values = ledger.sample(canopies, stats["held"].astype(np.int64))
-    share, spare = np.divmod(stats["count"][owners], np.bincount(owners)[owners])
-    rank = np.arange(len(owners)) - np.searchsorted(owners, owners)
-    return Kept(Sample(ids, values, share + (rank < spare)), stats[owners])
+    owners, sample = sampling.read_held(model.shape, ledger, canopies, stats["held"].astype(np.int64))
+    share, spare = np.divmod(*sampling.unclaimed(stats["count"], owners, sample.weights))
+    rank = np.searchsorted(owners, owners, "right") - 1 - np.arange(len(owners))  # the firsts come last
+    sample.weights = np.where(sample.weights > 0, sample.weights, share + (rank < spare))
+    return Kept(sample, stats[owners])
 
 
 def replay(new: Model, group: str, kept: Kept) -> Rebuilt:
@@ -57,7 +59,11 @@ def replay(new: Model, group: str, kept: Kept) -> Rebuilt:
     drawn = np.split(np.lexsort((keys, nearest)), np.cumsum(np.bincount(nearest))[:-1])
     reservoirs = [rows[: sampling.places(new.shape, len(new))] for rows in drawn]
     stats["held"] = list(map(len, reservoirs))
-    return Rebuilt(placed.founded, stats, reservoirs)
+    firsts = new.space.firsts(sample.values, placed.founded.canopies, nearest, {})
+    by_canopy = firsts[np.argsort(nearest[firsts], kind="stable")]
+    ends = np.cumsum(np.bincount(nearest[firsts], minlength=size))[:-1]
+    kept_firsts = [rows[-sampling.FIRST_PLACES :] for rows in np.split(by_canopy, ends)]
+    return Rebuilt(placed.founded, stats, reservoirs, kept_firsts)
 
 
 def carry_over(

@@ -1,14 +1,18 @@
-"""Append mode's bounded sample: a reservoir for each canopy, weighted by the records it stands for."""
+"""Append mode's bounded sample: a reservoir for each canopy, weighted by the records it stands for.
+
+Beside it lie the canopy's *firsts*, which stand for themselves alone. `engine/firsts.py` picks them.
+"""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_canopy.engine.change import Arrivals, Ledger, Stats, Tally
+from stream_canopy.engine.change import Arrivals, Firsts, Ledger, Stats, Tally
 from stream_canopy.engine.shape import Shape
 from stream_canopy.refine.clusters import Sample
-from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.base import Flags, Floats, Ints, Space, Values
 from stream_canopy.spaces.compiled import kernel
 
 _MOST_RECORDS = 400_000
@@ -16,6 +20,7 @@ _MOST_NUMBERS = 32_000_000
 _SKETCHED = 256  # the coordinates that k-means and EM give a record with no dimensions of its own
 # With `refine.half_life`, a canopy lighter than this has faded out of the clusters.
 _FADED = 0.5
+FIRST_PLACES = 1024  # in each canopy; after the last, the oldest is used again
 
 
 class Offers(NamedTuple):
@@ -77,8 +82,64 @@ def read_sample(shape: Shape, ledger: Ledger, canopies: Sequence[str], now: floa
     stats = ledger.stats(canopies)
     weights = weights_at(stats, now, shape.settings.refine.half_life)
     held = np.minimum(stats["held"], np.ceil(weights)).astype(np.int64)
-    owners, ids, values = ledger.sample(canopies, np.minimum(held, water_level(held, budget(shape))))
-    return owners, Sample(ids, values, weights[owners] / np.bincount(owners, minlength=1)[owners])
+    owners, sample = read_held(
+        shape, ledger, canopies, np.minimum(held, water_level(held, budget(shape))), now
+    )
+    rest, sharers = unclaimed(weights, owners, sample.weights)
+    sample.weights = np.where(sample.weights > 0, sample.weights, np.maximum(rest / sharers, _FADED))
+    return owners, sample
+
+
+def read_held(
+    shape: Shape, ledger: Ledger, canopies: Sequence[str], places: Ints, now: float = 0.0
+) -> tuple[Ints, Sample]:
+    """The records in these reservoir places, which weigh 0 so far, and the firsts with their own weights.
+
+    With no `now`, none of those has faded.
+    """
+    owners, ids, values = ledger.sample(canopies, places)
+    if not shape.space.has_forms:
+        return owners, Sample(ids, values, np.zeros(len(ids)))
+    firsts = ledger.firsts(canopies, budget(shape))
+    own = fading(now - firsts.times, shape.settings.refine.half_life)
+    live = own >= _FADED
+    twins, places_won = _twins(firsts, live, (owners, ids, values), shape.space)
+    single = np.ones(len(ids), np.bool_)
+    single[places_won] = False
+    # Where a reservoir holds nothing but firsts, those must stand for the rest too.
+    own[twins] *= np.isin(firsts.owners[twins], owners[single])
+    owners, ids = np.append(firsts.owners, owners), firsts.ids + ids
+    rows = np.flatnonzero(np.append(live, single))
+    rows = rows[np.argsort(owners[rows], kind="stable")]
+    values, weights = np.concatenate([firsts.values, values]), np.append(own, np.zeros(len(single)))
+    return owners[rows], Sample([ids[row] for row in rows.tolist()], values[rows], weights[rows])
+
+
+def _twins(
+    firsts: Firsts, live: Flags, reservoirs: tuple[Ints, list[str], Values], space: Space
+) -> tuple[list[int], list[int]]:
+    """The live firsts that won a place in a reservoir too, and those places. An id alone can repeat."""
+    owners, ids, values = reservoirs
+    rows = np.flatnonzero(np.fromiter(map(set(firsts.ids).__contains__, ids), np.bool_)).tolist()
+    keys = zip(owners[rows].tolist(), map(ids.__getitem__, rows), space.pack(values[rows]), strict=True)
+    row_of = dict(zip(keys, rows, strict=True))
+    wanted = enumerate(zip(firsts.owners.tolist(), firsts.ids, space.pack(firsts.values), strict=True))
+    found = {first: row_of.pop(key) for first, key in compress(wanted, live) if key in row_of}
+    return list(found), list(found.values())
+
+
+def unclaimed(totals: Floats, owners: Ints, claimed: Floats) -> tuple[Floats, Ints]:
+    """For each record: what the firsts leave of its canopy's total, and how many records share that."""
+    rest = totals[owners] - np.bincount(owners, claimed, 1)[owners]
+    return rest, np.maximum(np.bincount(owners, claimed == 0, 1)[owners], 1)
+
+
+def first_places(counts: Ints, most: int) -> tuple[Ints, Ints]:
+    """The owners and places of the latest firsts, about `most` in all, of canopies that had `counts`."""
+    held = np.minimum(counts, FIRST_PLACES)
+    held = np.minimum(held, water_level(held, most))
+    owners = np.repeat(np.arange(len(counts)), held)
+    return owners, (np.arange(len(owners)) + (counts - np.cumsum(held))[owners]) % FIRST_PLACES
 
 
 @kernel

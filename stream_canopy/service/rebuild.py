@@ -22,7 +22,7 @@ from stream_canopy.store import archive, cursors, paging, plans
 from stream_canopy.store.commit import Commit, describe
 from stream_canopy.store.connection import Store
 from stream_canopy.store.keys import random_ids
-from stream_canopy.store.ledger import RedisLedger, sampled
+from stream_canopy.store.ledger import RedisLedger, first_field, sampled, sampled_first
 from stream_canopy.store.mirror import Mirror, Tip
 from stream_canopy.store.pause import paused
 
@@ -142,7 +142,7 @@ def _from_samples(
 
 
 def _write(draft: _Draft, new: Model, kept: sampled_rebuild.Kept, rebuilt: sampled_rebuild.Rebuilt) -> None:
-    founded, stats, reservoirs = rebuilt
+    founded, stats, reservoirs, firsts = rebuilt
     for start in range(0, len(stats), _ROWS_AT_ONCE):
         own = slice(start, start + _ROWS_AT_ONCE)
         some = Founded(founded.canopies[own], founded.groups[own], founded.born[own], founded.values[own])
@@ -157,4 +157,8 @@ def _write(draft: _Draft, new: Model, kept: sampled_rebuild.Kept, rebuilt: sampl
         for canopy, rows in zip(founded.canopies, reservoirs, strict=True)
         for place, row in enumerate(rows.tolist())
     }
+    for canopy, rows in zip(founded.canopies, firsts, strict=True):
+        for place, row in enumerate(rows.tolist()):
+            payload = sampled_first(kept.sample.ids[row], packed[row], kept.stats["last"][row])
+            samples |= {first_field(canopy, place): payload, canopy: b"%d" % (place + 1)}
     paging.set_many(draft.store, keys.samples, samples)

@@ -66,7 +66,7 @@ class Worker:
             settings, store, self._mirror, self._partitions, self._outputs, refiner, reconciler, now
         )
         self._intake, self._warm_up = intake.Intake(), WarmUp(settings)
-        self._reservoirs, self._fit = Reservoirs(), FitWatch(store)
+        self._reservoirs, self._fit = Reservoirs(store), FitWatch(store)
         self._taken = self._until_idle = False
         self._full: limits.Full | None = None
         self._next_beat = self._backoff = 0.0
@@ -114,6 +114,7 @@ class Worker:
     def _take(self) -> None:
         self._release()
         self._taken, self._intake.runs, self._warm_up = False, [], WarmUp(self._settings)
+        self._reservoirs = Reservoirs(self._store)  # Redis may have lost what it remembers
         self._store.check_server()
         self._partitions.take()
         self._taken, self._next_beat = True, 0.0

@@ -24,6 +24,9 @@ Values = NDArray[Any]
 # because it outlives deletions.
 State = dict[str, Any]
 
+# By canopy id, what `Space.firsts` remembers. Callers only make it empty and drop canopies from it.
+Seen = dict[str, Any]
+
 
 class Neighbours(NamedTuple):
     """The centers near each record: row i is `slots[starts[i]:starts[i + 1]]`, by distance and then slot."""
@@ -63,6 +66,7 @@ class Space(ABC):
     """A kind of record: how it is read, and the cheap and expensive distances between two."""
 
     defaults: ClassVar[KindDefaults]
+    has_forms: ClassVar[bool] = False  # whether `firsts` ever gives a row
 
     def __init__(self, settings: Settings, state: State) -> None:
         self.settings = settings
@@ -130,6 +134,10 @@ class Space(ABC):
     def alike(self, values: Values) -> Ints | None:
         """A key for each record, such as a log template. Merging counts those with equal keys as one."""
         return None
+
+    def firsts(self, values: Values, canopies: Sequence[str], homes: Ints, seen: Seen) -> Ints:
+        """The rows, ascending, that no sample may miss: each is the first of its form in `canopies[home]`."""
+        return np.empty(0, np.int64)
 
     def describe(self, values: Values, starts: Ints) -> list[dict[str, Any]] | None:
         """More keys for each run's cluster event, such as a log template."""

@@ -1,6 +1,7 @@
 """The log kind: lines are grouped by their template, which is what is left once the values are masked."""
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from stream_canopy.config import InputSettings, Settings
 from stream_canopy.errors import SettingsError
-from stream_canopy.spaces.base import CenterIndex, Floats, Ints, KindDefaults, Neighbours, State, Values
+from stream_canopy.spaces.base import CenterIndex, Floats, Ints, KindDefaults, Neighbours, Seen, State, Values
 from stream_canopy.spaces.documents import Documents
+from stream_canopy.spaces.forms import Forms
 from stream_canopy.spaces.masks import MASK, VALUE, Words, located_words, masked_words
 from stream_canopy.spaces.strings import read_strings, warm_up_strings, without
 from stream_canopy.spaces.templates import NOTHING_KNOWN, Vocabulary, find_templates, merge_values, skeletons
@@ -92,6 +94,7 @@ class LogSpace(TokenSpace):
     defaults = KindDefaults(
         metrics=("jaccard", "cosine"), mode="append", method="agglomerative", linkage="single"
     )
+    has_forms = True
 
     def __init__(self, settings: Settings, state: State) -> None:
         super().__init__(settings, state)
@@ -178,6 +181,19 @@ class LogSpace(TokenSpace):
         lines = self._mask(values)
         templates, template_of = find_templates(lines.distinct, self._vocabulary.templates)
         return skeletons(merge_values(templates))[template_of[lines.copies]]
+
+    def firsts(self, values: Values, canopies: Sequence[str], homes: Ints, seen: Seen) -> Ints:
+        if not len(values):
+            return homes
+        lines, found = self._mask(values), []
+        rows = np.sort(np.unique(lines.copies * len(canopies) + homes, return_index=True)[1])
+        starts, words = lines.words.starts, lines.words.hashes
+        hashes = lines.hashes[lines.copies[rows]].tolist()
+        for row, home, line in zip(rows.tolist(), homes[rows].tolist(), hashes, strict=True):
+            forms = seen.get(canopies[home]) or seen.setdefault(canopies[home], Forms())
+            if line not in forms.lines and forms.admits(line, words[starts[row] : starts[row + 1]].tolist()):
+                found.append(row)
+        return np.array(found, np.int64)
 
     def typical(self, values: Values, weights: Floats, starts: Ints) -> list[Any]:
         """The first line of the form that weighs most in its run."""

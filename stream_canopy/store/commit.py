@@ -12,6 +12,7 @@ import numpy as np
 from stream_canopy.engine import sampling
 from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.change import STATS, Change, Stats
+from stream_canopy.engine.firsts import Spotter
 from stream_canopy.engine.model import Model
 from stream_canopy.engine.shape import Shape
 from stream_canopy.formats.wire import Outgoing
@@ -20,7 +21,7 @@ from stream_canopy.spaces.base import Floats
 from stream_canopy.store.connection import Store
 from stream_canopy.store.cursors import Cursor, outbox_field
 from stream_canopy.store.keys import new_stamp
-from stream_canopy.store.ledger import sampled
+from stream_canopy.store.ledger import RedisLedger, sampled, sampled_first
 from stream_canopy.store.mirror import Entry, Tip
 from stream_canopy.store.plans import Page
 
@@ -30,6 +31,7 @@ LIMITS = {
     "log_bytes": 32_000_000,
     "most_events": 10_000,
     "most_reasons": 100,
+    "first_places": sampling.FIRST_PLACES,
 }
 # The stream outlives deletions, so it takes ids and numbers and no content.
 _STREAMED = "event cluster group version size merged_into merged_from split_from split_into rate usual_rate"
@@ -63,7 +65,7 @@ class Commit:
         self._outboxes: dict[str, bytes] = {}
         self._samples: list[bytes] = []
         self._request: dict[str, Any] = {"sums": b"", "offers": _NO_OFFER}
-        self._request |= {name: [] for name in ("canopies", "retired", "relabelled", "ended")}
+        self._request |= {name: [] for name in ("canopies", "retired", "relabelled", "ended", "firsts")}
         self._events: list[list[Any]] = []
 
     def cost(self, outputs: Mapping[int, Sequence[Outgoing]]) -> float:
@@ -127,6 +129,12 @@ class Commit:
             "offers": numbers.astype("<f8").tobytes() + _NO_OFFER,
         }
         self._samples = [sampled(batch.ids[row], value) for row, value in packed]
+
+    def keep_firsts(self, model: Model, batch: Batch, canopies: Mapping[int, str]) -> None:
+        """Follows `offer`. Gives each of these rows a place of its own in that canopy."""
+        rows, self._request["firsts"] = list(canopies), list(canopies.values())
+        packed = zip(rows, model.space.pack(batch.values[rows]), strict=True)
+        self._samples += [sampled_first(batch.ids[row], value, batch.times[row]) for row, value in packed]
 
     def unless_joined_since(self, cutoff: float) -> None:
         self._request["cutoff"] = cutoff
@@ -214,17 +222,25 @@ class Commit:
 class Reservoirs:
     """Remembers each canopy's weight from its last commit, so that few records are offered in vain."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Store) -> None:
+        self._store, self._spotter = store, Spotter()
         self._weights: dict[str, float] = {}
+        self._unconfirmed: dict[int, str] = {}  # the firsts of a commit that has not been stored
 
     def offer(self, commit: Commit, model: Model, change: Change, batch: Batch, now: float) -> None:
+        self._spotter.forget(self._unconfirmed.values())
         if change.tally and change.arrivals:
             if len(self._weights) > 2 * len(model):
                 self._weights.clear()
             known = map(self._weights.get, change.tally.canopies, repeat(0.0))
             commit.offer(model, change, batch, np.fromiter(known, float), now)
+            ledger = RedisLedger(self._store, model.space)
+            self._unconfirmed = self._spotter.spot(model, ledger, change, batch, now)
+            if self._unconfirmed:
+                commit.keep_firsts(model, batch, self._unconfirmed)
 
     def update(self, change: Change, stats: Stats) -> None:
+        self._unconfirmed = {}
         if change.tally and change.arrivals:
             self._weights.update(zip(change.tally.canopies, stats["weight"].tolist(), strict=True))
 

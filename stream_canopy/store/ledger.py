@@ -1,11 +1,13 @@
 """Reads the totals, samples and clusters that the commit script keeps."""
 
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
 
-from stream_canopy.engine.change import STATS, Stats
+from stream_canopy.engine.change import STATS, Firsts, Stats
+from stream_canopy.engine.sampling import first_places
 from stream_canopy.refine.clusters import ClusterEvent
 from stream_canopy.spaces.base import Ints, Space, Values
 from stream_canopy.store.connection import Store
@@ -13,10 +15,20 @@ from stream_canopy.store.paging import get_all, get_many
 
 # Stands between a sampled record's id and its value. UTF-8 never has this byte.
 _SEPARATOR = b"\xff"
+_TIME = struct.Struct("<d")
 
 
 def sampled(record: str, packed: bytes) -> bytes:
     return record.encode() + _SEPARATOR + packed
+
+
+def sampled_first(record: str, packed: bytes, time: float) -> bytes:
+    return sampled(record, packed) + _TIME.pack(time)
+
+
+def first_field(canopy: str, place: int) -> str:
+    """In the `samples` hash, where the field `canopy` counts the canopy's firsts."""
+    return f"{canopy}:{-1 - place}"
 
 
 class RedisLedger:
@@ -31,7 +43,19 @@ class RedisLedger:
         counts = zip(canopies, places.tolist(), strict=True)
         fields = [f"{canopy}:{place}" for canopy, count in counts for place in range(count)]
         stored = get_many(self._store, self._store.keys.samples, fields)
-        owners = np.repeat(np.arange(len(canopies)), places)[np.array(list(map(bool, stored)), bool)]
+        return self._records(np.repeat(np.arange(len(canopies)), places), stored)
+
+    def firsts(self, canopies: Sequence[str], most: int) -> Firsts:
+        store, key = self._store, self._store.keys.samples
+        counts = np.array([int(count or 0) for count in get_many(store, key, canopies)], np.int64)
+        owners, places = first_places(counts, most)
+        fields = map(first_field, map(canopies.__getitem__, owners.tolist()), places.tolist())
+        stored = get_many(store, key, list(fields))
+        times = np.frombuffer(b"".join(payload[-_TIME.size :] for payload in stored if payload), "<f8")
+        return Firsts(*self._records(owners, [own and own[: -_TIME.size] for own in stored]), times)
+
+    def _records(self, owners: Ints, stored: list[bytes | None]) -> tuple[Ints, list[str], Values]:
+        owners = owners[np.array(list(map(bool, stored)), bool)]
         ids, packed = [], []
         while stored:  # from the end, to free each one as it is split
             if payload := stored.pop():

@@ -94,9 +94,11 @@ def _fit(model: HeldModel, group: str, everything: Sample) -> Partition:
     # Evenly spaced through each canopy's records, in case they drift.
     places = ranks(homes, np.argsort(homes, kind="stable"))
     chosen = places * level % counts[homes] < level
+    weights = np.where(chosen, np.maximum(counts / level, 1)[homes], 1)
+    if not chosen.all():
+        chosen[model.space.firsts(everything.values, centers.ids, homes, {})] = True
     rows, rest = np.flatnonzero(chosen), np.flatnonzero(~chosen)
-    weights = np.maximum(counts / level, 1)[homes[rows]]
-    sample = Sample([everything.ids[row] for row in rows.tolist()], everything.values[rows], weights)
+    sample = Sample([everything.ids[row] for row in rows.tolist()], everything.values[rows], weights[rows])
     parts = partition(centers, sample, take_rows(joined, rows), model.labellers.get(group), model.settings)
     labels = np.empty(len(homes), np.int64)
     labels[rows] = parts.labels

@@ -1,7 +1,7 @@
 #!lua
 -- Stores one batch: its canopies, totals, samples, cursors and outboxes, all or nothing.
--- store/commit.py builds the request; the records offered to the reservoirs follow it. The outboxes were
--- written just before, under this commit's stamp, which means nothing until a cursor has it.
+-- store/commit.py builds the request; the records offered to the reservoirs follow it, and then the firsts.
+-- The outboxes were written just before, under this commit's stamp, which means nothing until a cursor has it.
 
 local REFUSED, STALE, WAIT, DONE = 0, 1, 2, 3
 local STATS = '<ddddddd' -- count, members, first, last, weight, at, held
@@ -56,12 +56,18 @@ elseif request.writes and head_number('removed_at') > request.tip then
 end
 
 local leaving = get_many(key.stats, request.retired)
-local dropped_samples = {}
+local dropped_samples, had_firsts = {}, get_many(key.samples, request.retired)
 for at, canopy in ipairs(request.retired) do
   if leaving[at] then
     local _, _, _, last, _, _, held = struct.unpack(STATS, leaving[at])
     if request.cutoff and last >= request.cutoff then return decline(STALE) end
     for place = 0, held - 1 do dropped_samples[#dropped_samples + 1] = canopy .. ':' .. place end
+  end
+  if had_firsts[at] then
+    dropped_samples[#dropped_samples + 1] = canopy
+    for place = 1, math.min(tonumber(had_firsts[at]), request.first_places) do
+      dropped_samples[#dropped_samples + 1] = canopy .. ':-' .. place
+    end
   end
 end
 
@@ -108,6 +114,10 @@ end
 each_chunk('HSET', key.stats, stats)
 each_chunk('ZADD', key.counts, counts)
 each_chunk('HSET', key.samples, samples)
+for at, canopy in ipairs(request.firsts) do
+  local place = (call('HINCRBY', key.samples, canopy, 1) - 1) % request.first_places + 1
+  call('HSET', key.samples, canopy .. ':-' .. place, ARGV[#ARGV - #request.firsts + at])
+end
 each_chunk('HDEL', key.samples, dropped_samples)
 each_chunk('ZREM', key.counts, request.retired)
 for _, pointer in ipairs(get_many(key.labellers, request.relabelled)) do drop_pieces(pointer) end
