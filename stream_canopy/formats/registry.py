@@ -105,7 +105,7 @@ class Registry:
             if frame[0] == 0:
                 schema = self._ask(self._client.get_schema, int.from_bytes(frame[1:], signed=True))
             else:
-                schema = self._ask(self._client.get_schema_by_guid, str(uuid.UUID(bytes=frame[1:])))
+                schema = self._ask(self._get_by_guid, str(uuid.UUID(bytes=frame[1:])))
             if not schema.schema_str:
                 self._client.clear_caches()
                 raise Unavailable("the Schema Registry's reply holds no schema; check its url")
@@ -114,6 +114,15 @@ class Registry:
                 raise ValueError(f"its schema is {kind}; only Avro and JSON Schema are read")
             self._schemas[frame] = AvroSchema(self._with_references(schema)) if kind == "AVRO" else None
         return self._schemas[frame]
+
+    def _get_by_guid(self, guid: str) -> Schema:
+        try:
+            return self._client.get_schema_by_guid(guid)
+        except SchemaRegistryError as error:
+            if error.http_status_code == 404 and error.error_code not in _NOT_FOUND:
+                # A registry with no GUIDs answers as a wrong address does, but it knows that no id is 0.
+                self._client.get_schema(0)
+            raise
 
     def _with_references(self, schema: Schema) -> list[str]:
         texts = []

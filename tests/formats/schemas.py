@@ -13,6 +13,7 @@ class SchemaServer(HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.replies, self.requests = {}, []
         self.failure = self.login = None
+        self.has_guids = True
         self._count = 0
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -42,6 +43,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, reply = 401, {"error_code": 401, "message": "Unauthorized"}
         elif server.failure:
             status, reply = server.failure
+        elif "/guids/" in path and not server.has_guids:
+            status, reply = 404, {"error_code": 0, "message": "Could not find resource for full path"}
         elif path in server.replies:
             status, reply = 200, server.replies[path]
         else:

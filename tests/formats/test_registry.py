@@ -121,6 +121,13 @@ def test_what_no_wait_would_mend_is_rejected(registry):
         assert words in reason
 
 
+def test_bytes_that_begin_like_a_guid_do_not_stall_a_registry_that_has_none(registry):
+    registry.has_guids = False
+    values = [b"\1" + b"junk" * 8, registry.add(POINT)[0] + BODY]
+    decoded = decode(values, format="avro", schema_registry={"url": registry.url})
+    assert decoded.ids == ["7"] and "has no schema 6a756e6b" in decoded.rejected[0]
+
+
 def test_random_bytes_under_a_schema_are_read_or_rejected(registry):
     frame, _ = registry.add(record("Any", a=["null", POINT, "string"], b={"type": "map", "values": "bytes"}))
     luck = random.Random(0)
@@ -141,8 +148,9 @@ def test_random_bytes_under_a_schema_are_read_or_rejected(registry):
         (200, {}),
     ],
 )
-def test_an_outage_is_waited_out_and_rejects_nothing(registry, failure):
-    runs = [run_of([registry.add(POINT)[0] + BODY])]
+@pytest.mark.parametrize("by_guid", [False, True])
+def test_an_outage_is_waited_out_and_rejects_nothing(registry, failure, by_guid):
+    runs = [run_of([registry.add(POINT)[by_guid] + BODY])]
     reader = MessageReader(settings_of(format="avro", schema_registry={"url": registry.url}))
     registry.failure = failure
     with pytest.raises(Unavailable, match="Schema Registry"):
