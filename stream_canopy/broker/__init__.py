@@ -16,7 +16,7 @@ __all__ = ["Broker", "InputTopic", "Sender", "connect", "open_sender", "open_top
 
 def connect(settings: Settings) -> Broker:
     """A worker's connection. It joins the group at `prepare`."""
-    return Member(_client(settings), settings.kafka)
+    return Member(_client(settings), settings)
 
 
 def open_sender(settings: Settings) -> Sender:
@@ -26,7 +26,7 @@ def open_sender(settings: Settings) -> Sender:
 
 def open_topic(settings: Settings) -> InputTopic:
     """The input topic's id, partitions and offsets, without joining the group."""
-    return InputTopic(_client(settings), settings.kafka.topics.input)
+    return InputTopic(_client(settings), settings)
 
 
 def read_topic(settings: Settings, limit: int) -> Iterator[Run]:
@@ -36,11 +36,10 @@ def read_topic(settings: Settings, limit: int) -> Iterator[Run]:
 
 
 def _client(settings: Settings) -> Client:
-    with_headers = settings.input.schema_registry is not None
     if settings.kafka.client == "librdkafka":
         from stream_canopy.broker.librdkafka import Librdkafka
 
-        return Librdkafka(settings.kafka, with_headers)
+        return Librdkafka(settings.kafka)
     from stream_canopy.broker.kafka_python import KafkaPython
 
-    return KafkaPython(settings.kafka, with_headers)
+    return KafkaPython(settings.kafka)

@@ -99,8 +99,7 @@ class Client(Protocol):
     def spans(self, topic: str, partitions: Sequence[int], stable: bool = True) -> dict[int, Span]:
         """Unless `stable`, they end after the messages of open transactions too."""
 
-    def consumer(self, output: str | None = None) -> Consumer:
-        """Of the input topic, or of an output topic, with its headers."""
+    def consumer(self, topic: str, with_headers: bool) -> Consumer: ...
 
     def producer(self, plan: ProducerPlan) -> Producer:
         """Ends any transaction that an earlier producer left open under the same id."""

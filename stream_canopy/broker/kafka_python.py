@@ -91,9 +91,8 @@ def _underscored(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class KafkaPython:
-    def __init__(self, kafka: KafkaSettings, with_headers: bool) -> None:
+    def __init__(self, kafka: KafkaSettings) -> None:
         self.kafka = kafka
-        self.with_headers = with_headers
         self.options = security_options(kafka, _SECURITY_NAMES) | _underscored(passed_through(kafka))
         for name in self.options:
             if not any(name in kind.DEFAULT_CONFIG for kind in _CLASSES):
@@ -164,8 +163,8 @@ class KafkaPython:
             first, end = offsets(OffsetSpec.EARLIEST), offsets(OffsetSpec.LATEST)
         return {partition: Span(first[partition], end[partition]) for partition in partitions}
 
-    def consumer(self, output: str | None = None) -> "_Consumer":
-        return _Consumer(self, output)
+    def consumer(self, topic: str, with_headers: bool) -> "_Consumer":
+        return _Consumer(self, topic, with_headers)
 
     def producer(self, plan: ProducerPlan) -> "_Producer":
         return _Producer(self, plan)
@@ -181,9 +180,9 @@ def _stamped(topic: str, positions: Mapping[int, Position]) -> dict[TopicPartiti
 
 
 class _Consumer(library.ConsumerRebalanceListener):
-    def __init__(self, client: KafkaPython, output: str | None) -> None:
+    def __init__(self, client: KafkaPython, topic: str, with_headers: bool) -> None:
         self._client = client
-        self._topic, self._with_headers = output or client.kafka.topics.input, output or client.with_headers
+        self._topic, self._with_headers = topic, with_headers
         self._library: Any = None
         self._joining = False
         self._sought: list[TopicPartition] = []

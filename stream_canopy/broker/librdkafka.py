@@ -76,9 +76,8 @@ _ISOLATION = {True: library.IsolationLevel.READ_COMMITTED, False: library.Isolat
 
 
 class Librdkafka:
-    def __init__(self, kafka: KafkaSettings, with_headers: bool) -> None:
+    def __init__(self, kafka: KafkaSettings) -> None:
         self.kafka = kafka
-        self.with_headers = with_headers
         self.options = security_options(kafka, _SECURITY_NAMES) | passed_through(kafka)
         if "log.level" in self.options:
             self.options["log_level"] = self.options.pop("log.level")
@@ -183,8 +182,8 @@ class Librdkafka:
             first, end = offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())
         return {partition: Span(first[partition], end[partition]) for partition in partitions}
 
-    def consumer(self, output: str | None = None) -> "_Consumer":
-        return _Consumer(self, output)
+    def consumer(self, topic: str, with_headers: bool) -> "_Consumer":
+        return _Consumer(self, topic, with_headers)
 
     def producer(self, plan: ProducerPlan) -> "_Producer":
         return _Producer(self, plan)
@@ -198,9 +197,9 @@ def _stamped(topic: str, positions: Mapping[int, Position]) -> list[TopicPartiti
 
 
 class _Consumer:
-    def __init__(self, client: Librdkafka, output: str | None) -> None:
+    def __init__(self, client: Librdkafka, topic: str, with_headers: bool) -> None:
         self._client = client
-        self._topic, self._with_headers = output or client.kafka.topics.input, output or client.with_headers
+        self._topic, self._with_headers = topic, with_headers
         self._consumer = client.build(library.Consumer, _CONSUMER | {"group.id": client.kafka.group_id})
         self._positions: dict[int, int] = {}
         # The rebalance callback reports the first. librdkafka looks up the group even if it never joins.

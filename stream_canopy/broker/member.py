@@ -3,20 +3,20 @@
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
-from stream_canopy.broker.client import Client, Consumer
+from stream_canopy.broker.client import Client
 from stream_canopy.broker.protocol import Interrupted, OutOfRange, Position
 from stream_canopy.broker.publisher import FRAMING, Background, Publisher, in_thread
 from stream_canopy.broker.topics import InputTopic, read_whole
-from stream_canopy.config.schema import KafkaSettings
+from stream_canopy.config.schema import Settings
 from stream_canopy.errors import CanopyError, Unavailable
 from stream_canopy.formats.wire import Outgoing, Run
 
 
 class Member(InputTopic):
-    def __init__(self, client: Client, kafka: KafkaSettings, background: Background = in_thread) -> None:
-        super().__init__(client, kafka.topics.input)
-        self._publisher = Publisher(client, kafka, background)
-        self._consumer: Consumer = client.consumer()
+    def __init__(self, client: Client, settings: Settings, background: Background = in_thread) -> None:
+        super().__init__(client, settings)
+        self._publisher = Publisher(client, settings.kafka, background)
+        self._consumer = self._new_consumer()
         self._joined_id: str | None = None
         self._taken = self._consumer.membership
         # A poll failed or met another topic, so messages may have been dropped.
@@ -58,7 +58,7 @@ class Member(InputTopic):
         self._publisher.ready()
         if topic.id != self._joined_id:
             # A new consumer forgets the old topic's leader epochs and buffered messages.
-            old, self._consumer = self._consumer, self._client.consumer()
+            old, self._consumer = self._consumer, self._new_consumer()
             old.close()
             self._publisher.confirmed.clear()
             self._joined_id = topic.id

@@ -4,8 +4,9 @@ import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 
-from stream_canopy.broker.client import COMMITTED_TIMEOUT, REQUEST_TIMEOUT, Client, Topic
+from stream_canopy.broker.client import COMMITTED_TIMEOUT, REQUEST_TIMEOUT, Client, Consumer, Topic
 from stream_canopy.broker.protocol import OutOfRange, Span, TopicMissing
+from stream_canopy.config.schema import Settings
 from stream_canopy.errors import Unavailable
 from stream_canopy.formats.wire import Run
 
@@ -31,7 +32,7 @@ def read_whole(client: Client, output: str) -> Generator[list[Run], None, None]:
     spans = client.spans(output, range(topic.partitions), stable=False) if topic else {}
     if not (positions := {p: span.first for p, span in spans.items() if span.first < span.end}):
         return
-    with closing(client.consumer(output)) as consumer:
+    with closing(client.consumer(output, with_headers=True)) as consumer:
         consumer.seek(positions)
         moved_at = time.monotonic()
         while any(offset < spans[partition].end for partition, offset in positions.items()):
@@ -49,9 +50,12 @@ def read_whole(client: Client, output: str) -> Generator[list[Run], None, None]:
 
 
 class InputTopic:
-    def __init__(self, client: Client, name: str) -> None:
-        self._client = client
-        self._name = name
+    def __init__(self, client: Client, settings: Settings) -> None:
+        self._client, self._name = client, settings.kafka.topics.input
+        self._with_headers = settings.input.schema_registry is not None
+
+    def _new_consumer(self) -> Consumer:
+        return self._client.consumer(self._name, self._with_headers)
 
     def describe(self) -> Topic:
         if topic := self._client.describe(self._name):
@@ -74,7 +78,7 @@ class InputTopic:
         """Up to `limit` of the oldest messages. Partitions share the limit, as keys may sort the data."""
         spans = self.spans(self.partitions())
         smallest_first = sorted(spans, key=lambda partition: spans[partition].end - spans[partition].first)
-        with closing(self._client.consumer()) as consumer:
+        with closing(self._new_consumer()) as consumer:
             for done, partition in enumerate(smallest_first):
                 position, end = spans[partition]
                 share = -(-limit // (len(spans) - done))

@@ -87,7 +87,7 @@ class MemoryKafka:
 
     def connect(self, settings):
         client = Client(self, settings)
-        member = Member(client, settings.kafka, client.defer)
+        member = Member(client, settings, client.defer)
         self._clients[member] = client
         return member
 

@@ -78,13 +78,11 @@ class Client:
                 for p in partitions
             }
 
-    def consumer(self, output=None):
-        if output:
-            return _Consumer(self, output, with_headers=True)
-        self.last_consumer = _Consumer(
-            self, self.settings.kafka.topics.input, self.settings.input.schema_registry
-        )
-        return self.last_consumer
+    def consumer(self, topic, with_headers):
+        consumer = _Consumer(self, topic, with_headers)
+        if topic == self.settings.kafka.topics.input:
+            self.last_consumer = consumer
+        return consumer
 
     def producer(self, plan):
         with self.request("open_producer"):
