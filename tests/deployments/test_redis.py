@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,7 +12,7 @@ from stream_canopy import Client, config
 from stream_canopy.errors import CanopyError, Unavailable
 from stream_canopy.store.connection import Store
 from tests.servers.certificates import Certificates
-from tests.servers.process import HOST
+from tests.servers.process import HOST, wait_until
 from tests.servers.redis import RedisCluster, RedisSentinel, RedisServer, Sentinel, bundled_valkey
 from tests.service.harness import Rig, blobs
 
@@ -58,6 +59,43 @@ def test_cluster_through_a_node_that_does_not_hold_the_model(kafka, name):
         other = next(node for node in cluster.nodes if node is not owner)
         learn_three_blobs(Rig(other.url, name, THRESHOLDS, kafka), 300)
         assert other.client.dbsize() == 0 < owner.client.dbsize()
+
+
+@pytest.mark.parametrize("upheaval", ["failover", "resharding"])
+def test_a_running_worker_follows_its_model_to_another_node_of_a_cluster(kafka, name, upheaval):
+    with RedisCluster("cluster-node-timeout 2000") as cluster:
+        owner = cluster.owner(key := f"{{{name}}}:meta")
+        other = next(node for node in cluster.nodes if node is not owner)
+        heir = cluster.add_replica(owner) if upheaval == "failover" else other
+        rig = Rig(owner.url, name, THRESHOLDS | {"refine.every": "1s"}, kafka)
+        client = Client.from_settings(rig.given)
+
+        def has_clustered(total):
+            with suppress(Unavailable):
+                return sum(row["size"] for row in client.iter_clusters()) == total
+
+        def send_and_wait_for_the_worker_to_notice():
+            rig.send_vectors(blobs(300, seed=1))
+            assert any("is unavailable" in line for line in worker.stderr)
+
+        rig.send_vectors(blobs(300))
+        with rig.start("run") as worker:
+            try:
+                wait_until(lambda: has_clustered(300), "the first clusters", 180)
+                before = client.match([0, 0])
+                if upheaval == "failover":
+                    written = owner.client.info()["master_repl_offset"]
+                    wait_until(lambda: heir.client.info()["slave_repl_offset"] >= written, "the replica")
+                    owner.kill()
+                    send_and_wait_for_the_worker_to_notice()
+                else:
+                    cluster.move_slot(key, heir, send_and_wait_for_the_worker_to_notice)
+                wait_until(lambda: has_clustered(600), "the clusters on the other node", 120)
+            finally:
+                worker.terminate()
+                worker.communicate()
+        assert worker.returncode == 0 and int(heir.client.hget(key, "records")) == 600
+        assert len(rig.assignments()) == 600 and client.match([0, 0]) == before
 
 
 @pytest.fixture(scope="module")

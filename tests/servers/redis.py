@@ -125,21 +125,64 @@ class RedisCluster(Deployment):
 
     def start(self):
         self.nodes = []
-        buses = [free_port() for _ in range(self._size)]
-        for index, bus in enumerate(buses):
-            config = ("cluster-enabled yes", f"cluster-port {bus}", *self._config)
-            node = self.enter_context(RedisServer(*config, binary=self._binary))
+        for index in range(self._size):
+            node = self._add_node()
             first, after = (self.SLOTS * part // self._size for part in (index, index + 1))
             node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", first, after - 1)
             node.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
-            for other, other_bus in zip(self.nodes, buses, strict=False):
-                node.client.execute_command("CLUSTER", "MEET", HOST, other.port, other_bus)
-            self.nodes.append(node)
+            self._introduce(node)
         self.url = self.nodes[0].url
+        self._wait_until_formed()
+
+    def _add_node(self):
+        config = ("cluster-enabled yes", f"cluster-port {(bus := free_port())}", *self._config)
+        node = self.enter_context(RedisServer(*config, binary=self._binary))
+        node.bus, node.id = bus, node.client.execute_command("CLUSTER", "MYID")
+        return node
+
+    def _introduce(self, node):
+        for other in self.nodes:
+            node.client.execute_command("CLUSTER", "MEET", HOST, other.port, other.bus)
+        self.nodes.append(node)
+
+    def _wait_until_formed(self):
         wait_until(
             lambda: all(node.client.cluster("info")["cluster_state"] == "ok" for node in self.nodes),
             "the cluster to form",
         )
+
+    def add_replica(self, primary):
+        """Returns once it has the primary's data, and every node knows its role."""
+        self._introduce(replica := self._add_node())
+        self._wait_until_formed()
+        replica.client.execute_command("CLUSTER", "REPLICATE", primary.id)
+
+        def is_known_to(node):
+            known = node.client.cluster("nodes").get(replica.address, {})
+            return "slave" in known.get("flags", "")
+
+        wait_until(lambda: replica.client.info("replication").get("master_link_status") == "up", "its data")
+        wait_until(lambda: all(map(is_known_to, self.nodes)), "the cluster to know the replica")
+        return replica
+
+    def move_slot(self, key, target, halfway):
+        """Reshards as `redis-cli --cluster` does. Calls `halfway` while each node has some of the keys."""
+        source = self.owner(key)
+        slot = source.client.execute_command("CLUSTER", "KEYSLOT", key)
+        target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
+        source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)
+
+        def migrate(most):
+            if keys := source.client.execute_command("CLUSTER", "GETKEYSINSLOT", slot, most):
+                source.client.migrate(HOST, target.port, keys, 0, 30_000)
+            return keys
+
+        migrate(5)
+        halfway()
+        while migrate(5):
+            pass
+        for node in (target, source):
+            node.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target.id)
 
     def owner(self, key):
         """The node that holds the key's slot."""
