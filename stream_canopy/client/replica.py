@@ -82,7 +82,7 @@ class Replica:
     def _labellers(self, page: Page) -> dict[str, Labeller | None]:
         labellers = {}
         for group, pointer in page.labellers.items():
-            pieces = get_many(self._store, self._store.keys.pieces, (pointer or "").split())
+            pieces = get_many(self._store, self._store.keys.pieces, (pointer or "").split(), large=True)
             # Pieces go only with a newer refinement, which `current` notices.
             packed = b"".join(filter(None, pieces)) if all(pieces) else b""
             labellers[group] = unpack_labeller(packed) if packed else None

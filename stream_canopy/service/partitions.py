@@ -46,7 +46,7 @@ class Partitions:
         self._ends: dict[int, int] = {}
         self.cursors: dict[int, Cursor] = {}  # of the partitions that this worker owns
         self.queued = 0  # pages of a refinement, as of the last commit
-        self.holds_outboxes = False
+        self.holds_outboxes = self.freeing = False
 
     def take(self) -> None:
         """Starts from what Redis holds, and publishes whatever the last owner could not."""
@@ -111,7 +111,7 @@ class Partitions:
             if outputs.get(partition) or cursor.offset != self.cursors[partition].offset
         }
         self.cursors |= moved
-        self.queued, self.holds_outboxes = reply.queued, any(due.values())
+        self.queued, self.freeing, self.holds_outboxes = reply.queued, reply.freeing, any(due.values())
         if commit.entry is not None:
             self._mirror.confirm(commit.stamp)
         self._publish(due)

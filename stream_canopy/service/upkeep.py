@@ -49,20 +49,22 @@ class Upkeep:
         self.failure: str | None = None  # of the latest job
 
     def is_busy(self) -> bool:
-        waiting = self._partitions.queued or self._expired.canopies or self.is_reconciling()
-        return 0 in self._partitions.cursors and bool(waiting)
+        waiting = self._partitions.queued or self._expired.canopies
+        return (bool(waiting) and self._tended() is not None) or self.is_reconciling()
 
     def is_reconciling(self) -> bool:
-        model = self._mirror.model
-        return model is not None and 0 in self._partitions.cursors and self._reconciler.is_busy(model)
+        return (model := self._tended()) is not None and self._reconciler.is_busy(model)
+
+    def _tended(self) -> Model | None:
+        """The model, if its upkeep falls to this worker."""
+        return self._mirror.model if 0 in self._partitions.cursors else None
 
     def hurry(self) -> None:
         self._due = min(self._due, self._now())
 
     def step(self) -> None:
         """Makes at most one commit, so that batches go on in between."""
-        model = self._mirror.model
-        if model is None or 0 not in self._partitions.cursors:
+        if (model := self._tended()) is None:
             if self._partitions.cursors:  # none are owned in the middle of a rebalance
                 self.close()
         elif self._reconciler.is_busy(model):
@@ -144,8 +146,8 @@ class Upkeep:
         self.failure = None
 
     def _commit_page(self, model: Model) -> None:
-        self._partitions.queued = len(pages := plans.queued(self._store, 1))
-        for page in pages:
+        self._partitions.queued = int((page := plans.page_at(self._store, 0)) is not None)
+        if page:
             change, commit = model.apply(Plan(page.events, page.merged, moves=page.moves)), Commit()
             commit.change(model, change)
             commit.page(page)

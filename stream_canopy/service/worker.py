@@ -265,7 +265,7 @@ class Worker:
 
     def _chores(self, busy: bool) -> None:
         beat_due, partitions = self._now() >= self._next_beat, self._partitions
-        if not busy and (beat_due or partitions.holds_outboxes or self._until_idle):
+        if not busy and (beat_due or partitions.holds_outboxes or partitions.freeing or self._until_idle):
             # Markers and aborted messages move the consumer on without giving it anything.
             positions = {} if self._intake.runs or self._warm_up.forgot else self._broker.positions()
             ahead = {p: offset for p, offset in positions.items() if offset > partitions.cursors[p].offset}
@@ -295,7 +295,7 @@ class Worker:
 
     def _stop_if_done(self) -> None:
         progress = self._partitions.progress()
-        if (progress.lag and not self._full) or self._upkeep.is_reconciling():
+        if (progress.lag and not self._full) or self._upkeep.is_reconciling() or self._partitions.freeing:
             return
         if self._upkeep.failure:
             raise CanopyError("the last refinement failed; every record is counted")

@@ -29,6 +29,7 @@ LIMITS = {
     "turn_ms": 2000,  # how long the first in line may keep the others waiting
     "log_entries": 4096,
     "log_bytes": 32_000_000,
+    "freed_bytes": 32_000_000,  # of replaced labellers, in one commit
     "most_events": 10_000,
     "most_reasons": 100,
     "first_places": sampling.FIRST_PLACES,
@@ -49,6 +50,7 @@ class Reply(NamedTuple):
     verdict: Verdict
     behind: bool = False
     queued: int = 0  # pages of a refinement that wait to be committed
+    freeing: bool = False  # further commits have a replaced labeller to free
     stats: Stats = np.zeros(0, STATS)  # of the canopies in the tally
 
 
@@ -190,7 +192,8 @@ class Commit:
         )
         if verdict != Verdict.DONE:
             return Reply(Verdict(verdict))
-        return Reply(Verdict.DONE, bool(rest[0]), rest[1], np.frombuffer(rest[2], STATS))
+        behind, queued, freeing, stats = rest
+        return Reply(Verdict.DONE, bool(behind), queued, bool(freeing), np.frombuffer(stats, STATS))
 
     def _put(self, key: str, values: Mapping[str, Any]) -> None:
         for field, value in values.items():

@@ -4,6 +4,7 @@ The change log names what changed and holds no content, so a deleted record leav
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -162,7 +163,7 @@ class _Reading:
         for record, cluster in zip(records, self.some(keys.records, records), strict=True):
             patch.cluster_of[record] = cluster.decode() if cluster else None
         pointers = [(pointer or b"").decode().split() for pointer in self.some(keys.labellers, groups)]
-        pieces = iter(self.some(keys.pieces, [field for fields in pointers for field in fields]))
+        pieces = iter(get_many(self._store, keys.pieces, list(chain(*pointers)), self._tips, large=True))
         for group, fields in zip(groups, pointers, strict=True):
             patch.labellers[group] = b"".join([next(pieces) or b"" for _ in fields]) or None
         patch.marks = {mark: int(value) for mark, value in self.whole(keys.marks).items()}

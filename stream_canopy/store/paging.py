@@ -12,10 +12,11 @@ Tips = set[bytes | None] | None
 
 
 def get_many(
-    store: Store, key: str, fields: Sequence[str] | Sequence[int], tips: Tips = None
+    store: Store, key: str, fields: Sequence[str] | Sequence[int], tips: Tips = None, large: bool = False
 ) -> list[bytes | None]:
+    """`large` says that one value can fill a page."""
     values: list[bytes | None] = []
-    size = 1 if key == store.keys.pieces else _FIRST_PAGE  # a piece can fill a page by itself
+    size = 1 if large else _FIRST_PAGE
     while len(values) < len(fields):
         page = _read(store, tips, "hmget", key, fields[len(values) : len(values) + size])
         values += page

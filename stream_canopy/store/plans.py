@@ -104,11 +104,18 @@ def _mark(changes: int, settings: Settings) -> str:
     return f"{changes} {zlib.crc32(msgspec.json.encode(settings.refine, enc_hook=float))}"
 
 
-def queued(store: Store, most: int | None = None) -> list[Page]:
-    """The pages that wait to be committed, first one first."""
+def page_at(store: Store, place: int) -> Page | None:
     with store.redis() as client:
-        pages = client.lrange(store.keys.queue, 0, -1 if most is None else most - 1)
-    return [msgspec.msgpack.decode(page, type=Page) for page in pages]
+        packed = client.lindex(store.keys.queue, place)
+    return msgspec.msgpack.decode(packed, type=Page) if packed else None
+
+
+def queued(store: Store) -> list[Page]:
+    """The pages that wait to be committed, first one first."""
+    pages: list[Page] = []
+    while page := page_at(store, -1 - len(pages)):  # from the end, which a commit does not move
+        pages.append(page)
+    return pages[::-1]
 
 
 def _in_pages(events: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:

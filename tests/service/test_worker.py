@@ -5,7 +5,7 @@ import pytest
 
 from stream_canopy.errors import RecordsGone, SettingsError
 from stream_canopy.service.worker import Worker
-from stream_canopy.store import plans, workers
+from stream_canopy.store import commit, plans, workers
 from stream_canopy.store.connection import Store
 from tests.servers.memory_client import FAIL, LOSE_REPLY
 from tests.service.harness import blobs, steps
@@ -207,7 +207,8 @@ def test_groups_have_their_own_canopies_and_filtered_records_are_counted(rig):
 
 def test_a_refinement_of_many_pages_reaches_redis_and_the_topic_whole(rig, monkeypatch):
     monkeypatch.setattr(plans, "_PAGE_ITEMS", 7)
-    monkeypatch.setattr(plans, "_PIECE_BYTES", 100)
+    monkeypatch.setattr(plans, "_PIECE_BYTES", 20)
+    monkeypatch.setitem(commit.LIMITS, "freed_bytes", 20)
     model = rig({"refine.clusters": "canopies"})
     for _ in range(2):
         model.send_vectors(10.0 * np.arange(50)[:, None])

@@ -120,7 +120,9 @@ for at, canopy in ipairs(request.firsts) do
 end
 each_chunk('HDEL', key.samples, dropped_samples)
 each_chunk('ZREM', key.counts, request.retired)
-for _, pointer in ipairs(get_many(key.labellers, request.relabelled)) do drop_pieces(pointer) end
+local replaced = {}
+for _, pointer in ipairs(get_many(key.labellers, request.relabelled)) do replaced[#replaced + 1] = pointer or nil end
+discard_pieces(table.concat(replaced, ' '))
 for name, fields in pairs(request.delete) do each_chunk('HDEL', key[name], fields) end
 for name, items in pairs(request.set) do each_chunk('HSET', key[name], items) end
 for name, amounts in pairs(request.add) do
@@ -167,4 +169,17 @@ if request.writes then
   if first_in_line == request.worker then pass_turn() else call('LREM', key.turns, 0, request.worker) end
 end
 
-return {DONE, behind and 1 or 0, call('LLEN', key.queue), table.concat(totals)}
+local spent, freed, unfreed = head('spent'), 0, ''
+if spent then
+  for at, field in string.gmatch(spent, '()(%S+)') do
+    if freed >= request.freed_bytes then
+      unfreed = string.sub(spent, at)
+      break
+    end
+    freed = freed + call('HSTRLEN', key.pieces, field)
+    call('HDEL', key.pieces, field)
+  end
+  if unfreed == '' then call('HDEL', key.head, 'spent') else call('HSET', key.head, 'spent', unfreed) end
+end
+
+return {DONE, behind and 1 or 0, call('LLEN', key.queue), #unfreed, table.concat(totals)}

@@ -28,7 +28,7 @@ local function head_number(field)
   return tonumber(head(field)) or 0
 end
 
--- A labeller is stored in pieces, and `pointer` lists their fields.
-local function drop_pieces(pointer)
-  for field in string.gmatch(pointer or '', '%S+') do call('HDEL', key.pieces, field) end
+-- A labeller is stored in pieces, and `pointer` lists their fields. Commits free them, a few at a time.
+local function discard_pieces(pointer)
+  if pointer ~= '' then call('HSET', key.head, 'spent', (head('spent') or '') .. ' ' .. pointer) end
 end

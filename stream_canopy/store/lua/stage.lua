@@ -6,7 +6,7 @@ if call('EXISTS', key.pause) == 1 then return false end
 
 if request.step == 0 then
   if not head('tip') or call('EXISTS', key.queue) == 1 then return false end
-  drop_pieces(head('staged_pieces'))
+  discard_pieces(head('staged_pieces') or '')
   call('UNLINK', key.staged)
   call('HSET', key.head, 'staging', request.stamp .. ' 0', 'staged_pieces', '')
   return {head_number('changes'), head('sealed') or ''}
