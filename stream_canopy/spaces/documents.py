@@ -52,13 +52,13 @@ class Documents:
     def paths(self) -> dict[str, int]:
         """Each leaf's path, in the fullest document's order, and how many documents have a value there."""
         rows = self.rows()
-        leaves: Sequence[Collection[str]] = rows
+        paths: Sequence[Collection[str]] = rows
         cells = set(map(type, chain.from_iterable(map(dict.values, rows))))
         # The keys of flat documents with no nulls are their paths already.
-        if not cells <= {str, int, float, list} or set(map(type, chain.from_iterable(rows))) != {str}:
-            leaves = [list(_leaves(row)) for row in rows]
-        fullest: Collection[str] = max(leaves, key=len, default=())
-        return {**dict.fromkeys(fullest, 0), **Counter(chain.from_iterable(leaves))}
+        if not cells <= {str, int, float, bool, list} or set(map(type, chain.from_iterable(rows))) != {str}:
+            paths = [[path for path, _ in leaves(row)] for row in rows]
+        fullest: Collection[str] = max(paths, key=len, default=())
+        return {**dict.fromkeys(fullest, 0), **Counter(chain.from_iterable(paths))}
 
     def sent(self, path: str) -> list[Any]:
         """The field as its format decoded it, and None where it is missing."""
@@ -108,7 +108,7 @@ class Columns(Documents):
             if isinstance(column, np.ndarray):
                 paths[key] += len(column)
             elif dict in set(map(type, column)):
-                paths.update(path for cell in column for path in _leaves({key: cell}))
+                paths.update(path for cell in column for path, _ in leaves({key: cell}))
             else:
                 paths[key] += sum(cell is not None for cell in column)
         return +paths
@@ -165,8 +165,17 @@ def feature_paths(settings: InputSettings, documents: Documents, main: str | Non
     paths = documents.paths()
     if main is not None and main in paths:
         return [main]
-    taken = [name for name in (settings.id, settings.time, settings.group_by, *settings.ignore) if name]
-    return [path for path in paths if not any(f"{path}.".startswith(f"{name}.") for name in taken)]
+    taken = other_jobs(settings)
+    return [path for path in paths if not within(path, taken)]
+
+
+def other_jobs(settings: InputSettings) -> list[str]:
+    return [name for name in (settings.id, settings.time, settings.group_by, *settings.ignore) if name]
+
+
+def within(path: str, names: Sequence[str]) -> bool:
+    """Whether the path is one of these, or lies inside one."""
+    return path in names or any(path.startswith(f"{name}.") for name in names)
 
 
 def follow(row: Any, path: str) -> Any:
@@ -198,11 +207,11 @@ def _named(value: Any, fields: Sequence[str]) -> Row:
     return {fields[0]: value}
 
 
-def _leaves(row: Row, prefix: str = "") -> Iterator[str]:
+def leaves(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in row.items():
         if value is None or not isinstance(key, str):
             continue
         if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from leaves(value, f"{prefix}{key}.")
         else:
-            yield prefix + key
+            yield prefix + key, value

@@ -81,6 +81,10 @@ def days(texts: Sequence[str], day_first: bool) -> list[str]:
     return codes([date.date().isoformat() if date else text for date, text in zip(dates, texts, strict=True)])
 
 
+def is_mostly_digits(code: str) -> bool:
+    return sum(map(str.isdigit, code)) > 0.7 * len(code)
+
+
 def _spelt(cell: Any) -> str:
     if isinstance(cell, dict):
         cell = [cell[key] for key in sorted(cell)]

@@ -12,7 +12,7 @@ from stream_canopy.config.schema import FieldRule
 from stream_canopy.spaces.base import Flags, Floats, Ints, Values
 from stream_canopy.spaces.record.columns import MEASURES, Column, paths_named
 from stream_canopy.spaces.record.measures import gaps
-from stream_canopy.spaces.record.reader import Profile, Reader, sent_fields
+from stream_canopy.spaces.record.reader import Profile, Reader, sent_fields, unpacked
 from stream_canopy.spaces.tokens.rows import Rows, distances
 from stream_canopy.spaces.tokens.space import objects
 from stream_canopy.spaces.tokens.tokenizer import tokenize
@@ -26,6 +26,9 @@ _UNRELATED_EDIT = 0.6
 _LEAST_EVIDENCE = 0.25
 _SWAP_COST = 0.1
 _MOST_SWAPPABLE = 12
+# Past this many known fields, a late one is less needed and more likely to be bookkeeping.
+_ENOUGH_FIELDS = 5
+_TELLING_LENGTH = 6  # a shorter value of a late field is more likely a flag or a class, and weighs less
 
 
 class Parts(NamedTuple):
@@ -45,6 +48,7 @@ class Comparer:
         self.weights = np.array([column.weight for column in self.columns])
         self._compare = [rule.compare for rule in rules.values()] or ["auto"] * len(self.columns)
         self._spelt = [place for place, column in enumerate(self.columns) if not column.measured]
+        self._compares_late = not rules
         self._in_whole = [] if rules else [p for p in self._spelt if self.columns[p].form != "label"]
         self._swappable = [place for place in self._spelt if self.columns[place].form == "text"][
             :_MOST_SWAPPABLE
@@ -53,16 +57,18 @@ class Comparer:
     def distances(self, records: Values, left: Ints, right: Ints) -> Floats:
         found = np.empty(len(left))
         for pairs in self._batches(len(records), left, right):
-            found[pairs] = self.combine(self._parts(records, left[pairs], right[pairs]), self.weights)
+            used, ours, theirs = _renumbered(records, left[pairs], right[pairs])
+            parts, late = self._parts(used, ours, theirs), self._late(used, ours, theirs)
+            found[pairs] = self.combine(parts, self.weights, late)
         return found
 
     def parts(self, records: Values, left: Ints, right: Ints) -> Parts:
         columns, whole = np.empty((len(self.columns), len(left))), np.empty(len(left))
         for pairs in self._batches(len(records), left, right):
-            columns[:, pairs], whole[pairs] = self._parts(records, left[pairs], right[pairs])
+            columns[:, pairs], whole[pairs] = self._parts(*_renumbered(records, left[pairs], right[pairs]))
         return Parts(columns, whole if self._in_whole else None)
 
-    def combine(self, parts: Parts, weights: Floats) -> Floats:
+    def combine(self, parts: Parts, weights: Floats, late: tuple[Floats, Floats] | None = None) -> Floats:
         compared, agreed = np.zeros((2, parts.columns.shape[1]))
         for place, (apart, weight) in enumerate(zip(parts.columns, weights, strict=True)):
             if parts.whole is not None and place in self._in_whole:
@@ -71,7 +77,13 @@ class Comparer:
             compared += weight * present
             agreed += weight * np.where(present, 1 - apart, 0)
         usual = weights @ np.array([column.presence for column in self.columns]) ** 2
-        return np.clip(1 - agreed / np.maximum(compared, max(_LEAST_EVIDENCE * usual, 1e-300)), 0, 1)
+        least = max(_LEAST_EVIDENCE * usual, 1e-300)
+        if late is None:
+            return np.clip(1 - agreed / np.maximum(compared, least), 0, 1)
+        # A late field may be the same in every record, so agreeing on it does not outweigh the known ones.
+        known = (compared - agreed) / np.maximum(compared, least)
+        together = 1 - (agreed + late[1]) / np.maximum(compared + late[0], least)
+        return np.clip(np.where(late[0] > 0, np.maximum(known, together), together), 0, 1)
 
     def trigrams(self, texts: list[str]) -> Rows:
         return self._trigram_weights.weigh(tokenize(texts, ngrams=True))
@@ -88,8 +100,6 @@ class Comparer:
         return np.split(np.argsort(lowest[left], kind="stable"), range(most, len(left), most))
 
     def _parts(self, records: Values, left: Ints, right: Ints) -> Parts:
-        used, places = np.unique(np.concatenate([left, right]), return_inverse=True)
-        records, left, right = records[used], places[: len(left)], places[len(left) :]
         stored = self._reader.lines(records)
         lines = {(column.name, column.form): stored[:, at] for at, column in enumerate(self._reader.spelt)}
         texts = np.full((len(self.columns), len(records)), "", object)
@@ -98,7 +108,7 @@ class Comparer:
             if (column.name, column.form) in lines:
                 texts[place] = lines[column.name, column.form]
                 continue
-            sent = sent or sent_fields([record.packed for record in records], self._fields)
+            sent = sent or sent_fields(unpacked(record.packed for record in records), self._fields)
             if column.measured:
                 apart = gaps(column.points(column.cells(sent)), left, right)
                 found[place] = np.minimum(apart, column.scale) / column.scale
@@ -110,11 +120,34 @@ class Comparer:
         rows = self.trigrams(list(map(" ".join, zip(*texts[self._in_whole].tolist(), strict=True))))
         return Parts(found, distances("cosine", rows, left, rows, right))
 
+    def _late(self, records: Values, left: Ints, right: Ints) -> tuple[Floats, Floats] | None:
+        """For each pair, the weight of the late fields that both have, and how much of that agrees."""
+        if not (self._compares_late and any(late := [record.late for record in records.tolist()])):
+            return None
+        fields = list(map(dict, late))
+        shared = [
+            (pair, text, fields[other][path])
+            for pair, (one, other) in enumerate(zip(left.tolist(), right.tolist(), strict=True))
+            for path, text in late[one]
+            if path in fields[other]
+        ]
+        if not shared:
+            return None
+        pairs, ours, theirs = zip(*shared, strict=True)
+        texts, numbers = _numbered([*ours, *theirs])
+        sides = numbers.reshape(2, -1)
+        typical = self.weights.mean() * min(1, _ENOUGH_FIELDS / len(self.weights)) ** 2
+        lengths = np.fromiter(map(len, texts), np.int64)[sides].min(axis=0)
+        weights = typical * np.minimum(lengths / _TELLING_LENGTH, 1)
+        apart = self._between("auto", texts, *sides) * (sides[0] != sides[1])
+        compared, agreed = (np.bincount(pairs, own, len(left)) for own in (weights, weights * (1 - apart)))
+        # However many there are, they count for no more than the known ones.
+        share = self.weights.sum() / np.maximum(compared, self.weights.sum())
+        return compared * share, agreed * share
+
     def _compare_texts(self, texts: np.ndarray, left: Ints, right: Ints, found: Floats) -> None:
-        # Equal texts get equal numbers, and the empty one gets 0.
-        numbered, cells = {"": 0}, texts.ravel().tolist()
-        numbers = np.fromiter(map(numbered.setdefault, cells, range(1, len(cells) + 1)), np.int64, len(cells))
-        numbers, by_number = numbers.reshape(texts.shape), objects(["", *cells])
+        by_number, numbers = _numbered(texts.ravel().tolist())
+        numbers = numbers.reshape(texts.shape)
         ours, theirs = numbers[:, left], numbers[:, right]
         swapped = _unswap(ours, theirs, self._swappable, by_number)
         for place in self._spelt:
@@ -122,15 +155,14 @@ class Comparer:
             found[place] = np.where(present, _SWAP_COST * swapped[place], np.nan)
             unequal = np.flatnonzero(present & (ours[place] != theirs[place]))
             if len(unequal):
-                apart = self._between(place, by_number, ours[place, unequal], theirs[place, unequal])
+                compare = "exact" if self.columns[place].form == "label" else self._compare[place]
+                apart = self._between(compare, by_number, ours[place, unequal], theirs[place, unequal])
                 found[place, unequal] = np.maximum(apart, found[place, unequal])
 
-    def _between(self, place: int, texts: np.ndarray, left: Ints, right: Ints) -> Floats:
-        compare = self._compare[place]
-        if compare == "exact" or self.columns[place].form == "label":
+    def _between(self, compare: str, texts: np.ndarray, left: Ints, right: Ints) -> Floats:
+        if compare == "exact":
             return np.ones(len(left))
-        used, places = np.unique(np.concatenate([left, right]), return_inverse=True)
-        texts, left, right = texts[used], places[: len(left)], places[len(left) :]
+        texts, left, right = _renumbered(texts, left, right)
         if compare != "tokens":
             heads = objects([text[:_LONGEST_EDIT] for text in texts])
             edits = cpdist(
@@ -142,6 +174,18 @@ class Comparer:
         shared = distances("cosine", rows, left, rows, right)
         # Edits forgive a typo in a short word; trigrams forgive words that were moved, added or left out.
         return shared if compare == "tokens" else np.minimum(shared, edits / _UNRELATED_EDIT)
+
+
+def _renumbered(items: np.ndarray, left: Ints, right: Ints) -> tuple[np.ndarray, Ints, Ints]:
+    """Just the items that these pairs use, and the pairs as places among them."""
+    used, places = np.unique(np.concatenate([left, right]), return_inverse=True)
+    return items[used], places[: len(left)], places[len(left) :]
+
+
+def _numbered(texts: list[str]) -> tuple[np.ndarray, Ints]:
+    """The texts by number, and the number of each. Equal texts get one number, and the empty one gets 0."""
+    numbers = map({"": 0}.setdefault, texts, range(1, len(texts) + 1))
+    return objects(["", *texts]), np.fromiter(numbers, np.int64, len(texts))
 
 
 def _unswap(ours: Ints, theirs: Ints, places: list[int], texts: np.ndarray) -> Flags:

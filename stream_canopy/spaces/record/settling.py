@@ -68,6 +68,7 @@ class _Warmup:
         self._sent = sent = {field: pick(cells, rows) for field, cells in sent.items()}
         self._profile = profile = Profile(
             fields=list(sent),
+            reads_late=settings.input.fields == "auto",
             columns=columns,
             ngrams=settings.input.tokens == "ngrams",
             rules=msgspec.to_builtins(settings.refine.fields),

@@ -15,7 +15,16 @@ from stream_canopy.spaces.documents import Documents, feature_paths
 from stream_canopy.spaces.record.calibrate import USUAL_LINK
 from stream_canopy.spaces.record.cleaning import written
 from stream_canopy.spaces.record.compare import Comparer
-from stream_canopy.spaces.record.reader import Profile, Reader, only, packed_fields, rows_of, sent_fields
+from stream_canopy.spaces.record.late import joined, late_cells, late_texts
+from stream_canopy.spaces.record.reader import (
+    Profile,
+    Reader,
+    only,
+    packed_fields,
+    rows_of,
+    sent_fields,
+    unpacked,
+)
 from stream_canopy.spaces.record.settling import make_profile
 from stream_canopy.spaces.tokens.rows import Rows, spans
 from stream_canopy.spaces.tokens.space import TokenSpace, objects, sketch
@@ -54,7 +63,9 @@ class RecordSpace(TokenSpace):
 
     def read(self, documents: Documents) -> tuple[Values, dict[int, str]]:
         sent = {field: documents.column(field) for field in self._profile.fields}
-        packed = packed_fields(sent)
+        profile = self._profile
+        late = late_cells(self.settings.input, profile.fields, documents) if profile.reads_late else []
+        packed = packed_fields(sent, late)
         rows, problems = np.arange(len(packed)), {}
         if max(map(len, packed), default=0) > LARGEST_RECORD:
             small = np.array([len(row) <= LARGEST_RECORD for row in packed])
@@ -62,7 +73,8 @@ class RecordSpace(TokenSpace):
                 rows[~small].tolist(), f"its fields take more than {LARGEST_RECORD:,} bytes"
             )
             sent, packed, rows = only(sent, small.tolist()), list(compress(packed, small)), rows[small]
-        records = self._reader.records(sent, packed)
+            late = list(compress(late, small))
+        records = self._reader.records(sent, packed, late_texts(late, ()))
         usable = np.array([bool(record.tokens or record.text.strip()) for record in records], np.bool_)
         problems |= dict.fromkeys(
             rows[~usable].tolist(), f"it has no usable value in {_listed(self._profile.fields)}"
@@ -80,12 +92,12 @@ class RecordSpace(TokenSpace):
         total = sum(column.weight for column in self._profile.columns)
         blocks = []
         if self._reader.measured:
-            sent = sent_fields(self.pack(values), self._profile.fields)
+            sent = sent_fields(unpacked(self.pack(values)), self._profile.fields)
             for column in self._reader.measured:
                 points = np.nan_to_num((column.points(column.cells(sent)) - column.origin) / column.spread)
                 blocks.append(np.clip(points, -1e6, 1e6) * np.sqrt(column.weight / total))
         if self._reader.spelt:
-            rows = self._comparer.trigrams([record.text for record in values])
+            rows = self._comparer.trigrams([f"{record.text} {joined(record.late)}" for record in values])
             share = sum(column.weight for column in self._reader.spelt) / total
             blocks.append(sketch(rows, rows.unit_weights()) * np.sqrt(share))
         return np.hstack(blocks)
@@ -116,13 +128,14 @@ class RecordSpace(TokenSpace):
         return self._profile.link if unchanged else USUAL_LINK
 
     def plain(self, values: Values) -> list[Any]:
-        return list(map(msgspec.msgpack.decode, self.pack(values)))
+        return unpacked(self.pack(values))
 
     def pack(self, values: Values) -> list[bytes]:
         return [record.packed for record in values]
 
     def unpack(self, packed: Sequence[bytes]) -> Values:
-        return self._reader.records(sent_fields(packed, self._profile.fields), packed)
+        rows, fields = unpacked(packed), self._profile.fields
+        return self._reader.records(sent_fields(rows, fields), packed, late_texts(rows, fields))
 
 
 def _fields(settings: InputSettings, documents: Documents) -> list[str]:

@@ -126,8 +126,7 @@ def _form_of(texts: list[str], cells: list[Any], counts: Counter[str]) -> Form:
     if _mostly(_is_number, texts):
         marked = sum(_is_number(text) and not _PLAIN_DIGITS.fullmatch(text) for text in texts)
         return "number" if marked > 0.03 * len(texts) else "code"
-    letters = "".join(cleaning.codes(texts))
-    if sum(map(str.isdigit, letters)) > 0.7 * len(letters) or _mostly(_SHORT_CODE.fullmatch, texts):
+    if cleaning.is_mostly_digits("".join(cleaning.codes(texts))) or _mostly(_SHORT_CODE.fullmatch, texts):
         return "code"
     # A few values, each of them common, are a list to choose from; a near miss is then another choice.
     common = sum(count for text, count in counts.most_common(_MOST_LABELS) if count >= 3 and len(text) <= 20)
