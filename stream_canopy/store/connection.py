@@ -117,6 +117,12 @@ class Store:
                 raise Unavailable(f"Redis at {self.address} confirmed {got} in time")
         return reply
 
+    def microseconds(self) -> int:
+        """Since 1970, by the server's clock, which all workers share. It is under 2**53 until 2255."""
+        with self.redis() as client:
+            seconds, fraction = client.time()
+        return int(seconds) * 1_000_000 + int(fraction)
+
     def check_server(self) -> None:
         """Refuses a server that could lose part of a model. INFO works where CONFIG is forbidden."""
         with self.redis() as client:

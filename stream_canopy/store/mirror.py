@@ -101,7 +101,9 @@ class Mirror:
             self.tip, self.model = tip, None
             return
         shape = Shape.unpack(packed)
-        model = open_model(shape.run_with(self._settings) if self._settings else shape, random_ids)
+        shape = shape.run_with(self._settings) if self._settings else shape
+        # The stored counter goes back when Redis loses writes, and its clock does not.
+        model = open_model(shape, random_ids, store.microseconds)
         patch = reading.patch
         patch.kept = dict(reading.whole(keys.kept))
         patch.cluster_of = dict.fromkeys(patch.kept)

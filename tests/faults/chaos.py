@@ -306,15 +306,15 @@ class Chaos(ExitStack):
         if not self.upsert and not self.may_repeat:
             assert {told["canopies"][0] for told in self._told.values()} <= centers.keys()
         if self.upsert:
-            self._told = {name: {"event": told["event"]} for name, told in self._told.items()}
+            self._told = {
+                name: {key: told[key] for key in ("event", "version")} for name, told in self._told.items()
+            }
         else:
             self._first_unchecked, self._told = self.sent, {}
         self._times_seen, self.may_repeat = Counter(), False
 
     def _is_overtaken(self, told):
         """Any worker can reassign a record, so that message can arrive after a later one."""
-        if self.may_repeat:  # and so do versions; the other events keep their partition's order
-            return told.get("event") == "reassigned"
         return self.upsert and told["version"] < self._told.get(told["id"], {}).get("version", 0)
 
     def _audit(self, live):

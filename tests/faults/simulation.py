@@ -266,11 +266,10 @@ class World:
         records = self.model.hash("records")
         assert records.keys() == live.keys()
         assert Counter(records.values()) == {c: event["size"] for c, event in self.model.clusters().items()}
-        if not self.loses_writes:
-            latest = {told["id"]: told for told in sorted(published, key=lambda told: told["version"])}
-            assert {
-                name: told["cluster"] for name, told in latest.items() if told["event"] != "deleted"
-            } == records
+        latest = {told["id"]: told for told in sorted(published, key=lambda told: told["version"])}
+        said = {name: told["cluster"] for name, told in latest.items() if told["event"] != "deleted"}
+        assert said.keys() == records.keys()
+        assert said == records or self.loses_writes  # a lost move to another cluster is not taken back
 
     def _check_order(self, centers, assignments):
         """Some one order of the records, which keeps each partition's, gives these very answers."""

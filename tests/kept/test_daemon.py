@@ -1,10 +1,12 @@
 """Upserts through the worker, on a real Redis."""
 
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
 from benchmarks.people import people
+from tests.faults.simulation import roll_back, snapshot
 from tests.service.harness import Rig
 
 READERS = {
@@ -44,3 +46,18 @@ def test_changes_reach_the_records_key_and_a_deletion_leaves_no_content(redis_se
     assert sum(rig.counts().values()) == 300
     latest = {message["id"]: message["cluster"] for message in rig.published("assignments")}
     assert latest == records | {"victim": None}
+
+
+def test_versions_keep_rising_after_redis_loses_writes(redis_server, name):
+    rig = Rig(redis_server.url, name, {"input.mode": "upsert", "canopy.t1": 3, "canopy.t2": 2})
+    rig.send([{"id": "a", "vector": [0]}])
+    rig.run()
+    before = snapshot(rig)
+    rig.send([{"id": "b", "vector": [9]}])
+    rig.run()
+    roll_back(rig, before)
+    rig.send([None], keys=[b"b"])
+    rig.run()
+    told = [message for message in rig.published("assignments") if message["id"] == "b"]
+    assert [message["event"] for message in told] == ["assigned", "reassigned", "assigned", "deleted"]
+    assert all(one["version"] < later["version"] < 2**53 for one, later in pairwise(told))

@@ -13,7 +13,6 @@ from msgspec.structs import astuple, replace
 
 from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.change import Change
-from stream_canopy.engine.kept.base import HeldModel
 from stream_canopy.engine.kept.draft import Draft
 from stream_canopy.engine.kept.records import Record, in_arrival_order
 
@@ -31,9 +30,9 @@ class Step(Struct, gc=False):
 
 
 class Learning:
-    def __init__(self, model: HeldModel, batch: Batch) -> None:
-        self.model, self.batch, self.draft = model, batch, Draft(model)
-        self._first_born = model.next_born
+    def __init__(self, draft: Draft, batch: Batch) -> None:
+        self.model, self.batch, self.draft = draft.model, batch, draft
+        self._first_born = self.model.next_born
         self._queue: dict[str, Step] = {}  # by record id
         self._awaited: set[int] = set()  # the canopies that queued records lie in, as far as `_lies_in` knows
         self._lies_in: dict[tuple[str, bytes], list[int]] = {}  # by group and value

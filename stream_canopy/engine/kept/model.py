@@ -1,6 +1,6 @@
 """The calls that change a model in upsert mode."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from stream_canopy.canopy.centers import NewIds
 from stream_canopy.engine.batch import Batch
@@ -15,16 +15,16 @@ from stream_canopy.refine.clusters import Report, is_live
 
 
 class KeptModel(HeldModel):
-    def __init__(self, shape: Shape, new_ids: NewIds) -> None:
+    def __init__(self, shape: Shape, new_ids: NewIds, version_floor: Callable[[], int] = lambda: 0) -> None:
         super().__init__(shape, new_ids)
-        self._memory = Memory()
+        self._memory, self._version_floor = Memory(), version_floor
 
     def learn(self, batch: Batch) -> Change:
-        return Learning(self, batch).run()
+        return Learning(self._draft(), batch).run()
 
     def retire(self, canopies: Sequence[str]) -> Change:
         """The records that were nearest to these canopies are deleted. Their other members only leave."""
-        draft = Draft(self)
+        draft = self._draft()
         gone = set(self.born_of(canopies))
         members = {record.id: record for born in gone for record in self.kept.by_canopy[born]}
         for record in in_arrival_order(members.values()):
@@ -44,7 +44,7 @@ class KeptModel(HeldModel):
 
     def apply(self, plan: Plan) -> Change:
         """A record that was replaced since the plan was made moves too. The next plan looks at it again."""
-        draft, moves = Draft(self), plan.moves or {}
+        draft, moves = self._draft(), plan.moves or {}
         for name, group, cluster in moves.get("records", ()):
             record = self.kept.by_id.get(name)
             if record is not None and record.group == group and record.cluster != cluster:
@@ -60,3 +60,7 @@ class KeptModel(HeldModel):
             self.refined, self.recipe = moves["refined"], moves["recipe"]
             change.marks |= {"refined": self.refined, "recipe": self.recipe}
         return change
+
+    def _draft(self) -> Draft:
+        self.version = max(self.version, self._version_floor())
+        return Draft(self)
