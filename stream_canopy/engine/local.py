@@ -174,7 +174,7 @@ class LocalModel:
         stats["weight"] = weights + sampling.gains(tally, arrivals, now - batch.times, half_life)
         stats["at"] = np.maximum(stats["at"], now)
         ids = np.asarray(batch.ids, None if isinstance(batch.ids, np.ndarray) else object)[rows]
-        self._pieces.append((tally.born[canopy] << _PLACE_BITS | place, ids, batch.values[rows]))
+        self._pieces.append((tally.born[canopy] << _PLACE_BITS | place, ids, batch.values.take(rows, axis=0)))
         self._sampled += len(rows) + 1
         if self._sampled > 2 * self._compacted + sampling.budget(self.shape):
             self._compact()
@@ -182,8 +182,10 @@ class LocalModel:
     def _compact(self) -> None:
         if self._sampled > self._compacted:
             keys, ids, values = map(np.concatenate, zip(*self._pieces, strict=True))
-            unique, latest = np.unique(keys[::-1], return_index=True)
-            live = np.isin(unique >> _PLACE_BITS, np.fromiter(self.model.names, np.int64))
-            rows = len(keys) - 1 - latest[live]
-            self._pieces = [(unique[live], ids[rows], values[rows])]
+            self._pieces.clear()
+            # The latest of each key. `np.unique` would take a stable sort, which is several times slower.
+            order = np.argsort(keys)
+            rows = np.maximum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=-1)))
+            rows = rows[np.isin(keys[rows] >> _PLACE_BITS, np.fromiter(self.model.names, np.int64))]
+            self._pieces.append((keys[rows], ids[rows], values.take(rows, axis=0)))
             self._sampled = self._compacted = len(rows)

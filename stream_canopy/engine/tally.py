@@ -42,18 +42,19 @@ def _sum_up(
     mask, size = len(table) - 1, 0
     for row in range(len(times)):
         time = times[row]
-        for entry in range(starts[row], starts[row + 1]):
-            cell = born[entry] * 40503 & mask
-            while table[cell] and touched[table[cell] - 1] != born[entry]:
-                cell = (cell + 1) & mask
+        # Unsigned, which spares each index numba's check for a negative one.
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            canopy = born[entry]
+            cell = np.uint64(canopy * 40503 & mask)
+            while table[cell] and touched[np.uint64(table[cell] - 1)] != canopy:
+                cell = np.uint64((np.int64(cell) + 1) & mask)
             if not table[cell]:
-                touched[size], first[size], last[size] = born[entry], time, time
+                touched[size], first[size], last[size] = canopy, time, time
                 size += 1
                 table[cell] = size
-            at = positions[entry] = table[cell] - 1
+            at = positions[entry] = np.uint64(table[cell] - 1)
             members[at] += 1
             first[at], last[at] = min(first[at], time), max(last[at], time)
-        nearest[row] = at = positions[starts[row]]
-        counts[at] += 1
-        rank[row] = counts[at]
+        at = nearest[row] = np.uint64(positions[np.uint64(starts[row])])
+        counts[at] = rank[row] = counts[at] + 1
     return size

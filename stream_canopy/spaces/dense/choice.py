@@ -63,7 +63,8 @@ def better_sieve(
         (boxed_floor + tree_work(4, boxed.width), lambda: Tree(boxed)),
         (floor + scan_work(size, scanned.width), lambda: Scan(scanned, centers)),
     ]
-    if metric == MANHATTAN or dimensions <= _WIDEST_TREE:
+    # A plain tree needs no projecting, which matters less as a tree grows. Only it can sum gaps.
+    if metric == MANHATTAN or (dimensions <= _WIDEST_TREE and not isinstance(current, Tree)):
         makers.insert(0, (plain.work + tree_work(4, dimensions), lambda: Tree(plain)))
 
     # Building is dear, so only a sieve that could win clearly is tried.

@@ -10,7 +10,7 @@ import numpy as np
 
 from stream_canopy.spaces.base import Flags, Floats, Ints
 from stream_canopy.spaces.compiled import kernel
-from stream_canopy.spaces.dense.lanes import load, load_wide, magnitude, spread, total
+from stream_canopy.spaces.lanes import load, load_wide, magnitude, spread, total
 from stream_canopy.spaces.neighbours import sort_rows
 from stream_canopy.spaces.prefetch import prefetch
 

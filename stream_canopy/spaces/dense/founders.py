@@ -9,9 +9,9 @@ import numpy as np
 from stream_canopy.spaces.base import Floats, Ints, Neighbours
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.dense.exact import distance
-from stream_canopy.spaces.dense.lanes import LANES, at_most, lowest_bit, spread
 from stream_canopy.spaces.dense.lens import Lens, Sketches
 from stream_canopy.spaces.dense.tree import leaf_sums, tree_work
+from stream_canopy.spaces.lanes import LANES, at_most, lowest_bit, spread
 from stream_canopy.spaces.neighbours import sort_rows
 
 

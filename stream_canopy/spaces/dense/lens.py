@@ -16,7 +16,7 @@ from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.dense.arrays import aligned_empty, median, round_up, spaced
 from stream_canopy.spaces.dense.exact import COSINE, MANHATTAN
 from stream_canopy.spaces.dense.geometry import unit_rows
-from stream_canopy.spaces.dense.lanes import (
+from stream_canopy.spaces.lanes import (
     LANES,
     clamp,
     load,

@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.dense.arrays import median, round_up, spaced, with_room
-from stream_canopy.spaces.dense.lanes import (
+from stream_canopy.spaces.dense.lens import Lens, Sketches
+from stream_canopy.spaces.dense.sieve import Candidates
+from stream_canopy.spaces.lanes import (
     LANES,
     at_most,
     bits_set,
@@ -26,8 +28,6 @@ from stream_canopy.spaces.dense.lanes import (
     store_narrow,
     total,
 )
-from stream_canopy.spaces.dense.lens import Lens, Sketches
-from stream_canopy.spaces.dense.sieve import Candidates
 
 Words = NDArray[np.int32]
 
@@ -76,10 +76,10 @@ class Scan:
         hits = np.zeros((len(words), round_up(blocks, 4)), np.uint16)
         _compare(words, needed, self._blocks[:blocks], self._bias, hits)
         marks = hits[:rows].view(np.int64)
-        starts = np.zeros(rows + 1, np.int64)
-        _count(marks, starts)
+        starts, firsts = np.zeros(rows + 1, np.int64), np.empty(marks.size, np.int32)
+        _gather(marks, marks.ravel(), firsts, starts)
         slots = np.empty(starts[-1], np.int64)
-        _list(marks, slots)
+        _list(marks.ravel(), firsts, slots)
         return Candidates(starts, slots, rows * scan_work(self.size, self.lens.width))
 
     def _on_grid(self, sketches: Sketches, reach: Floats, share: float) -> tuple[Words, Words]:
@@ -160,21 +160,23 @@ def _compare(words: Words, needed: Words, blocks: Words, bias: Words, hits: NDAr
 
 
 @kernel
-def _count(marks: Ints, starts: Ints) -> None:
-    for row in range(len(marks)):
-        found = 0
-        for word in range(marks.shape[1]):
-            found += bits_set(marks[row, word])
-        starts[row + 1] = starts[row] + found
-
-
-@kernel
-def _list(marks: Ints, slots: Ints) -> None:
-    end = 0
+def _gather(marks: Ints, filled: Ints, firsts: Words, starts: Ints) -> None:
+    """Counts each row's bits, and lists the words that have any with their first slots."""
+    found = end = 0
     for row in range(len(marks)):
         for word in range(marks.shape[1]):
             bits = marks[row, word]
-            while bits:
-                slots[end] = 64 * word + lowest_bit(bits)
-                bits &= bits - 1
-                end += 1
+            filled[np.uint64(end)], firsts[np.uint64(end)] = bits, 64 * word
+            found, end = found + bits_set(bits), end + (bits != 0)
+        starts[row + 1] = found
+
+
+@kernel
+def _list(filled: Ints, firsts: Words, slots: Ints) -> None:
+    """One loop for all words, since where each one ends cannot be guessed."""
+    word, left = np.uint64(0), -1
+    for at in range(len(slots)):
+        bits = filled[word] & left
+        slots[at] = firsts[word] + lowest_bit(bits)
+        left = bits & (bits - 1)
+        word, left = word + np.uint64(left == 0), left - (left == 0)

@@ -12,19 +12,21 @@ import numpy as np
 from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.dense.arrays import aligned_empty, round_up, with_room
-from stream_canopy.spaces.dense.lanes import (
+from stream_canopy.spaces.dense.lens import Lens, Sketches
+from stream_canopy.spaces.dense.sieve import Candidates
+from stream_canopy.spaces.lanes import (
     LANES,
     at_most,
     bits_set,
     clamp,
+    least,
     load,
     lowest_bit,
     magnitude,
     multiply_add,
     spread,
+    store,
 )
-from stream_canopy.spaces.dense.lens import Lens, Sketches
-from stream_canopy.spaces.dense.sieve import Candidates
 
 _LEVELS = 7  # of nodes, enough for 2**32 centers
 _UNSORTED = 64  # centers that may wait at the end
@@ -51,7 +53,8 @@ class Tree:
         self._searched += rows
         start, size = self.size, len(centers)
         # Sorting a center costs about as much as searching for a record, so searches soon pay for one run.
-        tidy = self._searched > 2 * size and len(self._runs) > 2
+        # A few unsorted ones at the end widen fewer boxes than a whole run does.
+        tidy = self._searched > (2 if len(self._runs) > 2 else 8) * size and self._runs != [0, size]
         resort = tidy or size - self._runs[-1] >= _UNSORTED
         if resort:
             start = self._runs.pop()
@@ -66,11 +69,12 @@ class Tree:
             return
         self._make_room(size)
         self._slots[self.size : size] = np.arange(self.size, size)
-        sketches = self.lens.sketch(centers[self.size :])[0][:, : self.lens.width]
-        sketches = np.concatenate([self._sketches(start, self.size), sketches])
+        sketches = np.zeros((size - start, round_up(self.lens.width, LANES)), np.float32)
+        _lift(self._leaves, start, sketches[: self.size - start])
+        sketches[self.size - start :] = self.lens.sketch(centers[self.size :])[0]
         order = np.arange(size - start)
         if resort:
-            _sort_by_place(sketches, start, order)
+            _sort_by_place(sketches, self.lens.width, start, order, np.empty(len(order), np.float32))
             self._slots[start:size] = self._slots[start + order]
         _place(sketches, order, start, self._leaves, self._nodes, self._firsts)
         self.size = size
@@ -82,10 +86,6 @@ class Tree:
         tree = self._leaves, self._nodes, self._firsts, self._slots[: self.size]
         rows, lists = _descend(sketches, reach, self.lens.sums_gaps, *tree, frontier, starts, slots)
         return Candidates(starts[: rows + 1], slots[: starts[rows]], tree_work(lists, self.lens.width))
-
-    def _sketches(self, start: int, end: int) -> Sketches:
-        leaves = self._leaves[start // LANES : round_up(end, LANES) // LANES]
-        return leaves.transpose(0, 2, 1).reshape(-1, self.lens.width)[start % LANES :][: end - start]
 
     def _make_room(self, size: int) -> None:
         if size <= len(self._slots):
@@ -105,9 +105,17 @@ class Tree:
 
 
 @kernel
-def _sort_by_place(sketches: Sketches, start: int, order: Ints) -> None:
+def _lift(leaves: Sketches, start: int, sketches: Sketches) -> None:
+    """Reads sketches from position `start` on."""
+    for row in range(len(sketches)):
+        for at in range(leaves.shape[1]):
+            sketches[row, at] = leaves[np.uint64((start + row) // LANES), at, (start + row) & (LANES - 1)]
+
+
+@kernel
+def _sort_by_place(sketches: Sketches, width: int, start: int, order: Ints, keys: Sketches) -> None:
     """Halves `order` again and again along its widest axis, cutting where the tree's nodes will begin."""
-    keys = np.empty(len(order), np.float32)
+    stride, scatter = sketches.shape[1], np.empty(LANES, np.float32)
     pending = np.empty(128, np.int64)
     pending[0], pending[1], waiting = 0, len(order), 2
     while waiting:
@@ -120,16 +128,20 @@ def _sort_by_place(sketches: Sketches, start: int, order: Ints) -> None:
             continue
         cut -= start
 
-        widest, axis, step = -1.0, 0, max(1, (high - low) // 32)
-        for at in range(sketches.shape[1]):
-            summed = squares = count = 0.0
+        widest, axis, step = -1.0, 0, max(1, (high - low) // 64)
+        share = spread(np.float32(1 / len(range(low, high, step))))
+        for first in range(0, width, LANES):
+            means = squares = spread(np.float32(0))
+            anchor = load(sketches, order[low] * stride + first)
             for member in range(low, high, step):
-                gap = sketches[order[member], at] - sketches[order[low], at]
-                summed, squares, count = summed + gap, squares + gap * gap, count + 1
-            if squares - summed * summed / count > widest:
-                widest, axis = squares - summed * summed / count, at
-        for member in range(low, high):
-            keys[member] = sketches[order[member], axis]
+                gaps = load(sketches, order[member] * stride + first) - anchor
+                means, squares = multiply_add(gaps, share, means), multiply_add(gaps, gaps, squares)
+            store(scatter, 0, squares * share - means * means)
+            for lane in range(min(LANES, width - first)):
+                if scatter[lane] > widest:
+                    widest, axis = scatter[lane], first + lane
+        for place in range(np.uint64(low), np.uint64(high)):
+            keys[place] = sketches[np.uint64(order[place]), np.uint64(axis)]
         _select(keys, order, low, high, cut)
         pending[waiting + 1], pending[waiting + 2], pending[waiting + 3] = cut, cut, high
         waiting += 4
@@ -145,10 +157,10 @@ def _select(keys: Sketches, order: Ints, low: int, high: int, cut: int) -> None:
         pivot, split = max(min(a, b), min(max(a, b), c)), low
         # If nothing is under the pivot, its equals are split off. Swapping always spares a branch.
         for ties in (False, True):
-            for at in range(low, high):
-                key, member = keys[at], order[at]
-                keys[at], order[at] = keys[split], order[split]
-                keys[split], order[split] = key, member
+            for at in range(np.uint64(low), np.uint64(high)):
+                key, member, to = keys[at], order[at], np.uint64(split)
+                keys[at], order[at] = keys[to], order[to]
+                keys[to], order[to] = key, member
                 split += (key < pivot) | (ties & (key == pivot))
             if split > low:
                 break
@@ -165,7 +177,8 @@ def _place(
     sketches: Sketches, order: Ints, start: int, leaves: Sketches, nodes: Sketches, firsts: Ints
 ) -> None:
     """Writes sketches from position `start` to the end, and fits the boxes above them."""
-    width, end = sketches.shape[1], start + len(order)
+    width, end = leaves.shape[1], start + len(order)
+    zero = spread(np.float32(0))
     for position in range(start, end):
         for at in range(width):
             leaves[position // LANES, at, position % LANES] = sketches[order[position - start], at]
@@ -173,12 +186,13 @@ def _place(
         for child in range(start // LANES, (end - 1) // LANES + 1):
             filled, below = min(LANES, end - child * LANES), firsts[level - 1] + child
             for at in range(width):
-                low, high = np.float32(np.inf), np.float32(-np.inf)
-                for lane in range(filled):
-                    low = min(low, nodes[below, at, 0, lane] if level else leaves[child, at, lane])
-                    high = max(high, nodes[below, at, 1, lane] if level else leaves[child, at, lane])
-                nodes[firsts[level] + child // LANES, at, 0, child % LANES] = low
-                nodes[firsts[level] + child // LANES, at, 1, child % LANES] = high
+                if level:
+                    corner = (below * width + at) * 2 * LANES
+                    lows, highs = load(nodes, corner), load(nodes, corner + LANES)
+                else:
+                    lows = highs = load(leaves, (child * width + at) * LANES)
+                nodes[firsts[level] + child // LANES, at, 0, child % LANES] = least(lows, filled)
+                nodes[firsts[level] + child // LANES, at, 1, child % LANES] = -least(zero - highs, filled)
         start, end = start // LANES, (end - 1) // LANES + 1
 
 

@@ -132,6 +132,23 @@ def total(_: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def least(_: Any, lanes: Any, count: Any) -> Any:
+    """The least of the first `count` float lanes."""
+
+    def emit(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        vector, size = arguments[0], lanes.count
+        mask = builder.trunc(builder.not_(builder.shl(arguments[1].type(-1), arguments[1])), ir.IntType(size))
+        wanted = builder.bitcast(mask, ir.VectorType(cgutils.bool_t, size))
+        vector = builder.select(wanted, vector, _shuffle(builder, vector, [0] * size))
+        while size := size // 2:
+            low, high = (_shuffle(builder, vector, range(first, first + size)) for first in (0, size))
+            vector = builder.select(builder.fcmp_ordered("<", low, high), low, high)
+        return builder.extract_element(vector, _INT32(0))
+
+    return lanes.element(lanes, types.intp), emit
+
+
+@intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     """`left * right + addend` for floats, in one rounding where the processor can."""
     return left(left, right, addend), lambda _, builder, __, vectors: _call(builder, "llvm.fmuladd", *vectors)
