@@ -26,6 +26,7 @@ _WORTH_APPROXIMATING = 100_000  # processor cycles for each record
 _TUNING_PAIRS, _TUNING_ROWS = 4000, 500
 _RETUNE_AFTER = 500_000  # records
 _ADDED_AT_ONCE = 8192
+_TRAINING_ROUNDS = 10
 
 
 class Tuning(NamedTuple):
@@ -42,7 +43,9 @@ class Cells:
         # The codes want the variance spread evenly over the axes.
         noise = np.random.default_rng(0).normal(size=(lens.width, lens.width))
         self._mixing = np.linalg.qr(noise)[0].astype(np.float32)
-        self._middles = faiss.IndexFlatL2(lens.width)
+        # The cells' middles are coded too, since finding a record's cells is a third of a search.
+        self._middles: Any = faiss.IndexPQFastScan(lens.width, lens.width // 2, 4)
+        self._middles.pq.cp.min_points_per_centroid = 1  # or faiss warns of too few
         self._codes = faiss.IndexIVFPQFastScan(self._middles, lens.width, cells, lens.width // 2, 4)
 
     def train(self, centers: Floats) -> Iterator[float]:
@@ -50,9 +53,10 @@ class Cells:
         cells = self._codes.nlist
         sample = self._mixed(self.lens.sketch(spaced(centers, 24 * cells))[0])
         means = faiss.Kmeans(self.lens.width, cells, niter=1, min_points_per_centroid=1)
-        for _ in range(4):
+        for _ in range(_TRAINING_ROUNDS):
             means.train(sample, init_centroids=means.centroids)
             yield len(sample) * self.placing_work
+        self._middles.train(means.centroids)
         self._middles.add(means.centroids)
         self._codes.train(sample)
 
