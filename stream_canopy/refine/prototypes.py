@@ -5,14 +5,15 @@ import numpy as np
 from stream_canopy.canopy.centers import Centers
 from stream_canopy.config import Settings
 from stream_canopy.config.schema import RefineSettings
-from stream_canopy.refine.centered.gaussians import expect_maximise
+from stream_canopy.refine.centered.gaussians import expect_maximise, log_density
 from stream_canopy.refine.centered.geometry import heaviest, renumber
 from stream_canopy.refine.centered.labeller import PrototypeLabeller, unpack
-from stream_canopy.refine.centered.lloyd import has_moved, lloyd
+from stream_canopy.refine.centered.lloyd import lloyd
 from stream_canopy.refine.centered.modes import find_modes
 from stream_canopy.refine.centered.outline import outline
 from stream_canopy.refine.centered.points import Fit, Points
 from stream_canopy.refine.centered.resize import resize
+from stream_canopy.refine.centered.restraint import restrain
 from stream_canopy.refine.centered.standing import Earlier, Memory, recall, remember
 from stream_canopy.refine.clusters import Labeller, Partition, Sample
 from stream_canopy.refine.restriction import Lists
@@ -22,6 +23,8 @@ __all__ = ["partition", "unpack"]
 
 # A fresh start replaces the standing prototypes only if its squared error is below this share of theirs.
 _WORTH_CHANGING = 0.98
+# For Gaussians, only if a record's log density gains this much for each dimension. Their fits vary far more.
+_LIKELIER = 0.05
 
 
 def partition(
@@ -32,8 +35,8 @@ def partition(
     points = Points(centers, sample, joined, thin=refine.clusters == "auto")
     goal, earlier = f"{refine.method} {refine.clusters} {refine.outside}", None
     if isinstance(previous, PrototypeLabeller) and previous.memory.goal == goal:
-        candidates = previous.candidates(centers, points.canopies)
-        earlier = recall(points, previous.prototypes, candidates, previous.memory)
+        placed = previous.candidates(centers, Lists.singles(np.arange(len(centers.ids))))
+        earlier = recall(points, previous.prototypes, placed, previous.memory)
 
     if refine.clusters == "auto":
         fit, memory = _fit_modes(points, earlier, refine, goal)
@@ -41,7 +44,7 @@ def partition(
         count = len(np.unique(points.homes)) if refine.clusters == "canopies" else refine.clusters
         fit, memory = _fit_count(points, count, earlier, afresh=refine.clusters != "canopies"), Memory(goal)
         if refine.method == "em":
-            fit = _fit_mixture(points, fit.chosen, earlier, refine.outside, keep_all=True)
+            fit, memory = _fit_mixture(points, fit.chosen, earlier, refine.outside, goal)
 
     labels = renumber(fit.labels)[points.stand_ins]
     if isinstance(refine.clusters, int) and (found := labels.max() + 1) != refine.clusters:
@@ -56,11 +59,13 @@ def _fit_modes(
 ) -> tuple[Fit, Memory]:
     modes = find_modes(points, earlier)
     if refine.method == "em":
-        fit = _fit_mixture(points, modes.labels, earlier, refine.outside, keep_all=False)
-        rested = np.full(len(fit.prototypes.means), -1)
+        fit = expect_maximise(points, modes.labels, refine.outside)
     else:
-        fit, rested = outline(points, modes, earlier)
-    return fit, remember(points, fit, goal, None if modes.afresh else earlier, rested, modes.postponed)
+        fit = outline(points, modes, earlier)
+    if earlier is None or modes.afresh:
+        return fit, remember(points, fit, goal)
+    fit, rested = restrain(points, modes.labels, fit, earlier)
+    return fit, remember(points, fit, goal, earlier, rested, modes.postponed)
 
 
 def _fit_count(points: Points, count: int, earlier: Earlier | None, afresh: bool) -> Fit:
@@ -106,20 +111,23 @@ def _error(points: Points, fit: Fit) -> float:
     return float(points.errors(fit.prototypes.means, fit.chosen).sum())
 
 
-def _fit_mixture(points: Points, labels: Ints, earlier: Earlier | None, outside: bool, keep_all: bool) -> Fit:
-    """EM from these parts. The standing Gaussians stay if the new ones have not clearly moved."""
-    fit = expect_maximise(points, labels, outside)
-    if keep_all and len(np.unique(fit.chosen)) < len(fit.prototypes.means):
+def _fit_mixture(
+    points: Points, parts: Ints, earlier: Earlier | None, outside: bool, goal: str
+) -> tuple[Fit, Memory]:
+    """A Gaussian for each part; or the standing ones carried on, if they are as many and about as likely."""
+    fresh = expect_maximise(points, parts, outside)
+    if len(np.unique(fresh.chosen)) < len(fresh.prototypes.means):
         # A Gaussian was overshadowed by another. Before any step, each still holds its own part.
-        fit = expect_maximise(points, labels, outside, steps=0)
-    if not earlier or len(earlier.prototypes.means) != len(np.unique(fit.chosen)):
-        return fit
-    heirs = heaviest(fit.chosen, earlier.chosen + 1, points.weights, len(fit.prototypes.means)) - 1
-    if not np.array_equal(np.unique(heirs[fit.chosen]), np.arange(len(earlier.prototypes.means))):
-        return fit
-    if has_moved(points, earlier.prototypes.means[heirs], fit.prototypes.means, fit.chosen).any():
-        return fit
-    return points.assign(earlier.prototypes, np.where(earlier.chosen >= 0, earlier.chosen, heirs[fit.chosen]))
+        fresh = expect_maximise(points, parts, outside, steps=0)
+    if earlier:
+        heirs = heaviest(fresh.chosen, earlier.chosen + 1, points.weights) - 1
+        parts = np.where(earlier.chosen >= 0, earlier.chosen, heirs[fresh.chosen])
+        if parts.min() >= 0:
+            fit, rested = restrain(points, parts, expect_maximise(points, parts, outside), earlier)
+            gain = log_density(points, fresh) - log_density(points, fit)
+            if len(np.unique(fit.chosen)) == len(np.unique(fresh.chosen)) and gain < _LIKELIER * points.width:
+                return fit, remember(points, fit, goal, earlier, rested)
+    return fresh, remember(points, fresh, goal)
 
 
 def _labeller(centers: Centers, fit: Fit, ids: list[str], memory: Memory) -> PrototypeLabeller:

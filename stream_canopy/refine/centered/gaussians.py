@@ -25,6 +25,20 @@ def responsibilities(candidates: Lists, costs: Floats) -> tuple[Floats, Floats]:
     return shares / np.repeat(totals, lengths), np.log(totals) - least / 2
 
 
+def soft_means(points: Points, mixture: Prototypes, candidates: Lists, costs: Floats) -> Floats:
+    """Where one step would put each Gaussian. A point may be without a candidate."""
+    lengths = np.diff(candidates.starts)
+    masses = responsibilities(candidates.take(np.flatnonzero(lengths)), costs)[0]
+    return _weigh(points.rows, candidates, masses * np.repeat(points.weights, lengths), mixture.means)[2]
+
+
+def log_density(points: Points, fit: Fit) -> float:
+    """A record's, on average."""
+    candidates = points.candidates(fit.placed)
+    densities = responsibilities(candidates, points.costs(fit.prototypes, candidates))[1]
+    return float(np.average(densities, weights=points.weights))
+
+
 def expect_maximise(
     points: Points, labels: Ints, outside: bool, steps: int = 30, tolerance: float = 1e-3, prior: float = 1.0
 ) -> Fit:
@@ -91,14 +105,9 @@ def _maximise(
 ) -> Prototypes:
     """The Gaussians that fit these masses best. A covariance is scaled by `keep`, then gains `added`."""
     count, width = around.shape
-    weights = np.maximum(np.bincount(pairs.items, masses, count), 1e-300)
-    shares = masses / weights[pairs.items]
-    means, unused = around.copy(), np.empty((count, 0, width))
-    shifts = np.zeros_like(means)
-    _gather(rows, *pairs, shares, means, shifts, unused)
-    means += shifts
+    weights, shares, means = _weigh(rows, pairs, masses, around)
     scatter = np.zeros((count, width if width <= _MOST_FULL else 1, width))
-    _gather(rows, *pairs, shares, means, shifts, scatter)
+    _gather(rows, *pairs, shares, means, np.zeros_like(means), scatter)
     scatter *= keep[:, :, None]
     if scatter.shape[1] == 1:
         factors = (scatter + added[:, None]) ** -0.5
@@ -111,6 +120,15 @@ def _maximise(
         scales = factors[:, diagonal, diagonal]
     offsets = width * np.log(2 * np.pi) - 2 * np.log(scales).sum(axis=1) - 2 * np.log(weights / weights.sum())
     return Prototypes(means, np.arange(count), np.ascontiguousarray(factors), offsets)
+
+
+def _weigh(rows: Floats, pairs: Lists, masses: Floats, around: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each Gaussian's weight, each pair's share of that, and the means."""
+    count, width = around.shape
+    weights = np.maximum(np.bincount(pairs.items, masses, count), 1e-300)
+    shares, shifts = masses / weights[pairs.items], np.zeros_like(around)
+    _gather(rows, *pairs, shares, around, shifts, np.empty((count, 0, width)))
+    return weights, shares, around + shifts
 
 
 @kernel(fastmath=ANY_ORDER)

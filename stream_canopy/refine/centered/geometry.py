@@ -52,10 +52,11 @@ class Moments(NamedTuple):
 
 
 def moments(rows: Floats, weights: Floats, labels: Ints, count: int = 0) -> Moments:
-    totals = np.bincount(labels, weights, count).astype(np.float64)
-    return Moments(
-        totals, _means(rows, weights / totals[labels], labels, np.zeros((len(totals), rows.shape[1])))
-    )
+    """Rows labelled -1 are left out."""
+    count = max(count, labels.max(initial=-1) + 1)
+    found = Moments(np.zeros(count), np.zeros((count, rows.shape[1])))
+    _add_up(rows, weights, labels, *found)
+    return found
 
 
 def squared_gaps(rows: Floats, means: Floats, labels: Ints) -> Floats:
@@ -134,9 +135,13 @@ def _cheapest(starts: Ints, items: Ints, costs: Floats) -> tuple[Ints, Floats]:
 
 
 @kernel(fastmath=ANY_ORDER)
-def _means(rows: Floats, shares: Floats, labels: Ints, means: Floats) -> Floats:
+def _add_up(rows: Floats, weights: Floats, labels: Ints, totals: Floats, means: Floats) -> None:
     for row in range(len(rows)):
-        label, share = labels[row], shares[row]
-        for column in range(rows.shape[1]):
-            means[label, column] += share * rows[row, column]
-    return means
+        if labels[row] >= 0:
+            totals[labels[row]] += weights[row]
+    for row in range(len(rows)):
+        label = labels[row]
+        if label >= 0:
+            share = weights[row] / totals[label]
+            for column in range(rows.shape[1]):
+                means[label, column] += share * rows[row, column]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from stream_canopy.refine.centered.geometry import Prototypes, cheapest
+from stream_canopy.refine.centered.geometry import Prototypes, cheapest, squared_gaps
 from stream_canopy.refine.centered.points import Fit, Points
-from stream_canopy.spaces.base import Flags, Floats, Ints
+from stream_canopy.spaces.base import Floats, Ints
 
 _BUDGET = 1e10
 # Prototypes move little in one step, and finding their canopies costs more than the step.
@@ -45,13 +45,17 @@ def lloyd(
 def follow(points: Points, means: Floats, chosen: Ints, steady: bool) -> Floats:
     """Moves each prototype that has points to their mean."""
     weights, targets = points.moments(chosen, len(means))
-    moves = has_moved(points, means, targets, chosen) if steady else weights > 0
+    moves = np.greater(*shifts(points, means, targets, chosen)) if steady else weights > 0
     return np.where(moves[:, None], targets, means)
 
 
-def has_moved(points: Points, means: Floats, targets: Floats, chosen: Ints) -> Flags:
-    """Whether the way from each mean to its target is more than another sample would explain."""
-    weights = np.bincount(chosen, points.weights, len(means))
-    noise = np.bincount(chosen, (points.weights / weights[chosen]) ** 2, len(means))
-    gain = weights * np.square(targets - means).sum(axis=1)
-    return gain > (_SLACK + 3 * noise) * points.errors(targets, chosen)
+def shifts(points: Points, means: Floats, targets: Floats, chosen: Ints) -> tuple[Floats, Floats]:
+    """The squared error that moving each mean to its target saves, and as much as could be chance."""
+
+    def total(parts: Floats) -> Floats:
+        return np.bincount(chosen + 1, parts, len(means) + 1)[1:].astype(np.float64)
+
+    weights = total(points.weights)
+    noise = total((points.weights / np.append(weights, 1)[chosen]) ** 2)
+    gains = weights * squared_gaps(targets, means, np.arange(len(means)))
+    return gains, (_SLACK + 3 * noise) * total(points.weights * points.gaps(targets, chosen))

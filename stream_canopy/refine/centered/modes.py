@@ -9,7 +9,7 @@ from stream_canopy.refine.centered.lloyd import lloyd
 from stream_canopy.refine.centered.merging import FIRM_CONTACT, RESTING, STANDING, Evidence, merge
 from stream_canopy.refine.centered.points import Fit, Points
 from stream_canopy.refine.centered.resize import cut_down
-from stream_canopy.refine.centered.standing import Earlier
+from stream_canopy.refine.centered.standing import MOST_MOVED, Earlier, affordable
 from stream_canopy.refine.restriction import Lists
 from stream_canopy.spaces.base import Flags, Ints
 
@@ -21,7 +21,6 @@ _LAST_PASS = Evidence(strength=3.0, depth=1.0)
 _LATE_PASSES = (Evidence(strength=2.5, depth=1.0), _LAST_PASS)
 # It takes more to split a standing cluster than to keep two apart, or clusters would flicker.
 _TO_SPLIT = Evidence(strength=4.0, depth=0.8)
-_MOST_MOVED = 0.005  # of the records, by splits that only a fresh look has found
 _MANY_PARTS = 12
 _SURE_SIZE = 1000  # points enough for a part to show its own valleys
 _MOSTLY = 0.75
@@ -52,17 +51,32 @@ def find_modes(points: Points, earlier: Earlier | None) -> Modes:
             return Modes(fresh, cells.chosen, afresh=True)
     points.spent = 0  # the fresh look has its own budget
     resting = np.append(earlier.resting, False)[earlier.labels] & ~earlier.outlying
-    labels, standing = _split(points, cells, earlier.labels + 1, np.where(resting, 0, cells.chosen + 1))
-    postponed = False
+    before, calm = earlier.labels + 1, np.append(False, earlier.fitting)
+    labels = _split(points, cells, before, np.where(resting, 0, cells.chosen + 1))
     if fresh is not None:
         # Cells can chain across a valley that is plain between the larger parts of the fresh look.
-        parts, mains = _split(points, cells, labels + 1, fresh)
-        now = _affordable(points, parts, ~mains)
-        labels = renumber(np.where(now, labels.max() + 1 + parts, labels))
-        standing &= ~now
-        postponed = bool((~mains & ~now).any())
-    ranks = np.where(standing, np.where(resting, RESTING, STANDING), 0)
-    return Modes(_join(points, cells, labels, ranks), cells.chosen, False, postponed)
+        labels = _split(points, cells, labels + 1, fresh)
+    if fresh is not None and not earlier.prototypes.gaussian:
+        # Clusters that still fit are judged against each other only if that look puts them together.
+        # Gaussians never are: they overlap, so their borders need not lie in a valley.
+        homes = heaviest(before, fresh, points.weights, len(calm)) + 1
+        calm &= np.bincount(homes[1:], minlength=homes[0] + 1)[homes] < 2
+    mains = heaviest(before, labels, points.weights)[before]
+    waiting = _waiting(points, earlier, labels, mains)
+    labels = np.where(waiting, mains, labels)
+    ranks = np.where((before > 0) & (labels == mains), np.where(resting | calm[before], RESTING, STANDING), 0)
+    return Modes(_join(points, cells, renumber(labels), ranks), cells.chosen, False, bool(waiting.any()))
+
+
+def _waiting(points: Points, earlier: Earlier, parts: Ints, mains: Ints) -> Flags:
+    """The points whose part leaves an unchanged cluster only later, so that few move at once.
+
+    The lightest part never waits.
+    """
+    steady = np.append(~earlier.changed & (not earlier.memory.is_guess), False)[earlier.labels]
+    leaving = (parts != mains) & steady & ~earlier.outlying
+    shares = np.bincount(parts, points.weights * leaving) / points.weights.sum()
+    return ~affordable(shares, max(MOST_MOVED, shares.min(where=shares > 0, initial=1)))[parts]
 
 
 def _join(points: Points, cells: Fit, labels: Ints, standing: Ints) -> Ints:
@@ -101,8 +115,8 @@ def _join(points: Points, cells: Fit, labels: Ints, standing: Ints) -> Ints:
     return labels
 
 
-def _split(points: Points, cells: Fit, before: Ints, parts: Ints) -> tuple[Ints, Flags]:
-    """Splits the clusters, numbered from 1, at valleys between their parts, and marks their main pieces."""
+def _split(points: Points, cells: Fit, before: Ints, parts: Ints) -> Ints:
+    """Splits the clusters, numbered from 1, at valleys between their parts."""
     keys, labels = np.unique(before << 32 | parts, return_inverse=True)
     edges = _borders(cells, labels)
     nowhere = np.zeros(len(points), np.int64)
@@ -110,17 +124,7 @@ def _split(points: Points, cells: Fit, before: Ints, parts: Ints) -> tuple[Ints,
     labels = merge(points, labels, edges[:, (one == other) & (one > 0)], _TO_SPLIT, nowhere)
     # Pieces that do not touch their cluster's main part are judged against it all the same.
     mains = heaviest(before, labels, points.weights)[before]
-    labels = renumber(merge(points, labels, np.stack([labels, mains])[:, before > 0], _TO_SPLIT, nowhere))
-    return labels, (before > 0) & (labels == heaviest(before, labels, points.weights)[before])
-
-
-def _affordable(points: Points, parts: Ints, leaving: Flags) -> Flags:
-    """The points of the lightest leaving part, and of as many more as one refinement may move."""
-    weights = np.bincount(parts, points.weights * leaving)
-    order = np.argsort(weights, kind="stable")
-    totals, allowed = np.cumsum(weights[order]), np.empty(len(weights), bool)
-    allowed[order] = (totals <= _MOST_MOVED * points.weights.sum()) | (totals == weights[order])
-    return leaving & allowed[parts]
+    return renumber(merge(points, labels, np.stack([labels, mains])[:, before > 0], _TO_SPLIT, nowhere))
 
 
 def _borders(cells: Fit, labels: Ints) -> Ints:

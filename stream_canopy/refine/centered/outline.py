@@ -1,7 +1,5 @@
 """Draws clusters of any shape with as few prototypes as it can, so that new records can be labelled."""
 
-from operator import itemgetter
-
 import numpy as np
 
 from stream_canopy.refine.centered.geometry import Prototypes, heaviest, squared_gaps
@@ -22,16 +20,15 @@ _BORDER = 0.4
 _MOST_TRIES = 8
 
 
-def outline(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Fit, Ints]:
-    """The prototypes, and for each cluster the resting one whose prototypes it kept, or -1.
+def outline(points: Points, modes: Modes, earlier: Earlier | None) -> Fit:
+    """A cluster tries the next way of drawing if it loses too many points to a neighbour, or takes them.
 
-    A cluster tries the next way of drawing if it loses too many points to a neighbour, or takes them. Its
-    cells may then take from the next neighbour, so the most faithful try counts, not the last.
+    Its cells may then take from the next neighbour, so the most faithful try counts, not the last.
     """
     labels = modes.labels
     most_lost = np.bincount(labels, points.weights) * (_MOST_LOST + _NOISE / np.sqrt(np.bincount(labels)))
-    ways, kept, origins = _inherit(points, modes, earlier)
-    tried = []
+    ways, kept = _inherit(points, modes, earlier)
+    least = np.inf
     for _ in range(_MOST_TRIES):
         keys = labels << 32 | np.choose(ways[labels], [kept, kept, 0, modes.cells])
         firsts, chosen = np.unique(keys, return_index=True, return_inverse=True)[1:]
@@ -42,7 +39,8 @@ def outline(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Fit,
             means = np.where((ways[clusters] == _KEPT)[:, None], follow(points, means, chosen, True), means)
         fit = points.assign(Prototypes.at(means, clusters), chosen)
         lost = fit.labels != labels
-        tried.append((points.weights @ lost, fit, np.where(ways == _RESTING, origins, -1)))
+        if (loss := points.weights @ lost) < least:
+            best, least = fit, loss
         lost &= _well_past(points, means, chosen, fit.chosen)
         lost &= (np.bincount(labels, points.weights * lost) > most_lost)[labels]
         blamed = np.unique(np.append(labels[lost], fit.labels[lost]))
@@ -50,7 +48,7 @@ def outline(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Fit,
         if not len(blamed):
             break
         ways[blamed] += 1
-    return min(tried, key=itemgetter(0))[1:]
+    return best
 
 
 def _well_past(points: Points, means: Floats, own: Ints, other: Ints) -> Flags:
@@ -63,11 +61,11 @@ def _well_past(points: Points, means: Floats, own: Ints, other: Ints) -> Flags:
     return past
 
 
-def _inherit(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Ints, Ints, Ints]:
-    """Each cluster's first way of drawing, each point's earlier prototype, and each cluster's origin."""
+def _inherit(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Ints, Ints]:
+    """Each cluster's first way of drawing, and each point's earlier prototype."""
     labels, count = modes.labels, modes.labels.max() + 1
     if earlier is None:
-        return np.full(count, _MEAN), np.zeros(len(points), np.int64), np.full(count, -1)
+        return np.full(count, _MEAN), np.zeros(len(points), np.int64)
     known = np.flatnonzero(earlier.chosen >= 0)
     heirs = heaviest(earlier.chosen[known], labels[known], points.weights[known])
     known = known[heirs[earlier.chosen[known]] == labels[known]]
@@ -85,4 +83,4 @@ def _inherit(points: Points, modes: Modes, earlier: Earlier | None) -> tuple[Int
         )
         same = (foreign <= 0.2 * sizes) & (sizes >= 0.7 * old_sizes[origins + 1])
         ways[np.append(earlier.resting, False)[origins] & same] = _RESTING
-    return ways, kept, origins
+    return ways, kept

@@ -156,7 +156,9 @@ class Points:
 
     def assign(self, prototypes: Prototypes, chosen: Ints) -> Fit:
         """Each point's choice among the prototypes, which are placed by the points' earlier choices."""
-        placed = self.place(prototypes.means, chosen)
+        return self.choose(prototypes, self.place(prototypes.means, chosen))
+
+    def choose(self, prototypes: Prototypes, placed: Lists) -> Fit:
         candidates = self.candidates(placed)
         costs = self.costs(prototypes, candidates)
         chosen = cheapest(candidates, costs)[0]
