@@ -169,3 +169,8 @@ def test_a_bad_parameter_is_named_and_leaves_no_model(parameters, message):
         model.fit(blobs()[0])
     with pytest.raises(NotFittedError):
         model.predict(MIDDLES)
+
+
+def test_em_copes_with_gaps_whose_squares_are_barely_above_zero():
+    model = CanopyClustering(t1=2, t2=1, method="em", n_clusters="canopies")
+    assert model.fit([[0, 0], [1e-160, 0], [0, 0], [5, 0]]).labels_.tolist() == [0, 0, 0, 1]

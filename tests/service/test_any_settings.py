@@ -18,8 +18,24 @@ from stream_canopy.store.connection import Store
 from tests.servers.redis import RedisServer, redis_or_valkey
 from tests.service.harness import Rig
 
-WORDS = "disk full user login failed rain coast bank rates Ann Lee Main Street café 北京 天气 🙂 0x1f 42".split()
-ODD_TEXTS = ["", " ", "\0", "\n\n", "...", "a" * 5000, "<*>", "N/A", "\u202e", "ß", "1e999", "\\", "a b " * 400]
+WORDS = (
+    "disk full user login failed rain coast bank rates Ann Lee Main Street café 北京 天气 🙂 0x1f 42".split()
+)
+ODD_TEXTS = [
+    "",
+    " ",
+    "\0",
+    "\n\n",
+    "...",
+    "a" * 5000,
+    "<*>",
+    "N/A",
+    "\u202e",
+    "ß",
+    "1e999",
+    "\\",
+    "a b " * 400,
+]
 ODD_NUMBERS = [0, -0.0, 1e308, -1e308, 1e150, 1e39, 1e-320, 1e-170, 2**63, 10**30, float("nan"), float("inf")]
 ODD_VALUES = [None, True, [], {}, [[1]], {"a": {"b": 1}}, [None], *ODD_TEXTS, *ODD_NUMBERS]
 ODD_NAMES = ["{x}", "a b", "a:1", "*", "\0", "é", "\n", 0, -1, 1.5, "0"]
@@ -84,7 +100,9 @@ def send(luck, model, first, count):
 def check_clusters(model, is_whole):
     clusters, counts = model.clusters(), model.counts()
     latest = {event["cluster"]: event for event in model.published("clusters")}
-    assert clusters == {c: event for c, event in latest.items() if event["event"] not in ("merged", "retired")}
+    assert clusters == {
+        c: event for c, event in latest.items() if event["event"] not in ("merged", "retired")
+    }
     assert set(model.hash("aliases").values()) <= clusters.keys()
     assert counts.keys() == model.centers().keys()
     for event in clusters.values():

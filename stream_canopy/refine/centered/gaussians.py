@@ -11,6 +11,7 @@ from stream_canopy.spaces.compiled import kernel
 _BUDGET = 5e9
 # Past this many dimensions a covariance is diagonal: a cluster's sample is too small for a full one.
 _MOST_FULL = 16
+_LEAST_VARIANCE = 1e-290  # a share of anything less could round to zero
 _MOST_STAND_INS = 20_000_000
 _STEPS_PER_PLACING = 4
 
@@ -52,7 +53,7 @@ def expect_maximise(
     shares = points.weights / total
     gaps = points.rows - points.moments(chosen).means[chosen]
     spread = np.einsum("i,ij,ij->j", shares, gaps, gaps)
-    spread += 1e-6 * (spread.mean() or points.centers.t2**2)
+    spread += max(1e-6 * (spread.mean() or points.centers.t2**2), _LEAST_VARIANCE)
     sizes = np.bincount(chosen)[:, None]
     keep, added = sizes / (sizes + prior), spread * prior / (sizes + prior)
     mixture = _maximise(
