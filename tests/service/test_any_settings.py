@@ -18,9 +18,7 @@ from stream_canopy.store.connection import Store
 from tests.servers.redis import RedisServer, redis_or_valkey
 from tests.service.harness import Rig
 
-WORDS = (
-    "disk full user login failed rain coast bank rates Ann Lee Main Street café 北京 天气 🙂 0x1f 42".split()
-)
+WORDS = "disk full user login failed rain coast bank rates Ann Lee Main Street café 北京 天气 🙂 0x1f 42"
 ODD_TEXTS = [
     "",
     " ",
@@ -76,7 +74,9 @@ def draw_record(luck, kind, number, oddness):
 
     def phrase(length):
         first = luck.randrange(4) * 4
-        return " ".join(usually(word, ODD_TEXTS) for word in luck.choices(WORDS[first:][:5], k=length))
+        return " ".join(
+            usually(word, ODD_TEXTS) for word in luck.choices(WORDS.split()[first:][:5], k=length)
+        )
 
     record = {"team": usually(luck.choice("ab"), ODD_NAMES), "live": usually(True)}
     record["at"] = usually(1_700_000_000 + number)
