@@ -17,6 +17,7 @@ from stream_canopy.spaces.base import Floats, Ints, Neighbours, Space, Values
 # Average linkage holds its pairs, at 40 bytes each. Single linkage holds none, so only time limits it.
 MOST_PAIRS = {"average": 16_000_000, "single": 64_000_000}
 AMPLE_PAIRS, FEWEST_RECORDS = 500_000, 8  # past that many pairs, so few records may stand for a canopy
+AS_FAR = 0.15  # of the way from the distance of unrelated records to the threshold
 STRAYS = 0.05  # the records least like their stand-ins stay, since they may belong elsewhere
 FEWEST_CANOPIES = 4  # that a record keeps when there are too many pairs
 NARROWEST_WINDOW = 16
@@ -36,7 +37,7 @@ def partition(centers: Centers, sample: Sample, joined: Neighbours, settings: Se
     meter, below = Meter(space, values[picked], report), stopping_distance(space, settings, values) or inf
     compared, nodes = take_rows(joined, picked), alike
     # In append mode the records are a sample as it is. A threshold that the user chose is still met exactly.
-    if (linkage, settings.input.mode, settings.refine.threshold) == ("average", "append", "auto"):
+    if rough := (linkage, settings.input.mode, settings.refine.threshold) == ("average", "append", "auto"):
         rows, standing = np.unique(_thinned(meter, compared, below), return_inverse=True)
         meter, compared, nodes = meter.of(rows), take_rows(compared, rows), standing[nodes]
     rows, standing, placed = _within_budget(meter, compared, below, MOST_PAIRS[linkage])
@@ -48,7 +49,7 @@ def partition(centers: Centers, sample: Sample, joined: Neighbours, settings: Se
         levels = np.concatenate([[0], merges.distances, [merges.distances.max(initial=centers.t1)]])
     else:
         edges = Edges.join(measure(meter.of(rows), placed))
-        merges, far = _average(weights, edges, below)
+        merges, far = _average(weights, edges, below, rough)
         # Averages crowd together under `far` as clusters outgrow their canopies, so that end is stretched.
         levels = -np.sqrt(np.maximum(far - np.concatenate([[0], merges.distances, [far]]), 0))
 
@@ -83,7 +84,7 @@ def _firsts(keys: Sequence[Hashable]) -> tuple[Ints, Ints]:
     return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[firsts]
 
 
-def _average(weights: Floats, edges: Edges, below: float) -> tuple[Edges, float]:
+def _average(weights: Floats, edges: Edges, below: float, rough: bool) -> tuple[Edges, float]:
     """The merges, and the distance that stood in for the pairs that share no canopy."""
     if below == inf:
         far = float(edges.distances.max(initial=0))
@@ -91,6 +92,10 @@ def _average(weights: Floats, edges: Edges, below: float) -> tuple[Edges, float]
     # Such a pair is taken to be like the pairs that share one and do not match.
     close = edges.distances < below
     far = below if close.all() else float(edges.distances.compress(~close).mean())
+    if rough and len(close) > AMPLE_PAIRS:
+        # A pair that is about that far says no more than a missing one. Most pairs of short texts are.
+        edges = edges.where(np.abs(edges.distances - far) > AS_FAR * (far - below))
+        close = edges.distances < below
     # An average is under the threshold only if some pair is, so no cluster leaves its chain of close pairs.
     chain = components(len(weights), edges.where(close))
     if np.bincount(chain).max() < len(chain) / 2:  # else few edges would go, for the price of copying all
