@@ -48,6 +48,7 @@ class Model:
         self.names: dict[int, str] = {}  # canopy ids by `born` number
         self.next_born = 0
         self.assigns = True  # False spares `learn` all naming, for a keeper that goes by `born` numbers
+        self.sheds = False  # True saves memory where another copy refines what this one learns
         self._history = History()
         self._nowhere = self.new_centers()
 

@@ -49,6 +49,10 @@ class Documents:
     def rows(self) -> Sequence[Row]:
         return self._rows
 
+    def names(self) -> set[str]:
+        """The keys at the top level, and perhaps some more. Far quicker than `paths`."""
+        return set().union(*self._rows)
+
     def paths(self) -> dict[str, int]:
         """Each leaf's path, in the fullest document's order, and how many documents have a value there."""
         rows = self.rows()
@@ -102,6 +106,9 @@ class Columns(Documents):
         cells = zip(*map(self.sent, self.columns), strict=True)
         return [dict(zip(self.columns, row, strict=True)) for row in cells]
 
+    def names(self) -> set[str]:
+        return set(self.columns)
+
     def paths(self) -> dict[str, int]:
         paths: Counter[str] = Counter()
         for key, column in self.columns.items():
@@ -136,6 +143,9 @@ class _Joined(Documents):
 
     def rows(self) -> Sequence[Row]:
         return self._ordered([part.rows() for part in self._parts])
+
+    def names(self) -> set[str]:
+        return set().union(*(part.names() for part in self._parts))
 
     def paths(self) -> dict[str, int]:
         parts = self._parts

@@ -104,7 +104,7 @@ class Mirror:
         shape = shape.run_with(self._settings) if self._settings else shape
         # The stored counter goes back when Redis loses writes, and its clock does not.
         model = open_model(shape, random_ids, store.microseconds)
-        patch = reading.patch
+        model.sheds, patch = True, reading.patch
         patch.kept = dict(reading.whole(keys.kept))
         patch.cluster_of = dict.fromkeys(patch.kept)
         for record, cluster in reading.whole(keys.records).items():

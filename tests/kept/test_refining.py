@@ -123,6 +123,16 @@ def test_a_refined_record_is_found_in_a_later_canopy():
     ]
 
 
+@pytest.mark.parametrize("founder_first", [False, True])
+def test_a_refined_founder_is_found_in_another_canopy(founder_first):
+    keeper = Keeper(vector_shape(2, 1.5, linkage="single", threshold=0.6))
+    keeper.put(**{"a": 0, "b": 1.9} if founder_first else {"b": 1.9, "a": 0})
+    keeper.refine()
+    # It joins only b's canopy, but a lies there too, and is compared with it.
+    keeper.put(c=2.3)
+    assert sum(plan.report.distances for plan in keeper.plan()) == 3
+
+
 def test_an_arrival_takes_the_cluster_of_a_refined_record_within_the_threshold():
     keeper = Keeper(vector_shape(3, 3, threshold=0.5))
     assert [message["cluster"] for message in keeper.put(a=0, b=2)] == [None, None]

@@ -44,8 +44,9 @@ class HeldModel(Model):
             patch.marks.get(mark, 0) for mark in ("version", "refined", "recipe")
         )
         kept, arrived = self.kept, []
-        for name, row in patch.kept.items():
-            old, cluster = kept.by_id.get(name), patch.cluster_of.get(name)
+        while patch.kept:  # each row is freed as it is read, since there may be a million
+            name, row = patch.kept.popitem()
+            old, cluster = kept.by_id.get(name), patch.cluster_of.pop(name, None)
             if old is not None and pack_row(old) == row:
                 kept.move(old, cluster)
                 continue
@@ -55,6 +56,7 @@ class HeldModel(Model):
                 record = unpack_row(row)
                 record.id, record.cluster = name, cluster
                 arrived.append(record)
+        patch.kept, patch.cluster_of = {}, {}
         for record in in_arrival_order(arrived):
             kept.hold(record)
         super().restore(patch)
@@ -127,8 +129,5 @@ class HeldModel(Model):
 
     def _unpack_centers(self, born: Sequence[int], packed: Sequence[bytes]) -> Values:
         """A center shares its founder's value, which is then made and held once."""
-        founders = [
-            next((own for own in self.kept.by_canopy[number] if own.value == center), Record("", center, 0))
-            for number, center in zip(born, packed, strict=True)
-        ]
-        return self.values_of(founders)
+        pairs = zip(map(self.kept.founder, born), packed, strict=True)
+        return self.values_of([founder or Record("", center, 0) for founder, center in pairs])

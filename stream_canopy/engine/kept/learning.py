@@ -63,6 +63,9 @@ class Learning:
                 self._enqueue(new, Step(row, "assigned", old, new))
         self._flush()
         self._label()
+        if self.model.sheds:
+            for record in filter(None, arrivals):
+                record.unpacked = None if record.founded is None else record.unpacked
         return self.draft.finish()
 
     def _arrivals(self) -> list[Record | None]:

@@ -45,18 +45,12 @@ def part(model: HeldModel, settled: Settled, regions: dict[str, list[Record]]) -
             continue
         by_threshold = defaultdict(list)
         for group, own in values.items():
-            by_threshold[_threshold(model, settled, group, own)].append(group)
+            # A threshold that follows the data must not be judged from only the records that changed.
+            judged = settled.mixed_with(regions[group], own, _JUDGED)
+            by_threshold[stopping_distance(model.space, model.settings, judged)].append(group)
         for threshold, groups in by_threshold.items():
             records = list(chain.from_iterable(map(regions.__getitem__, groups)))
             yield _merge(model, records, np.concatenate([values[group] for group in groups]), threshold)
-
-
-def _threshold(model: HeldModel, settled: Settled, group: str, values: Values) -> float | None:
-    """One that follows the data must not be judged from only the records that changed."""
-    if count := settled.count(group):
-        step = 1 + (count + len(values)) // _JUDGED
-        values = np.concatenate([settled.every(step, group), values[::step]])
-    return stopping_distance(model.space, model.settings, values)
 
 
 def _merge(model: HeldModel, records: list[Record], values: Values, threshold: float | None) -> Parted:

@@ -91,6 +91,12 @@ class Records:
         # The record that each changed id had at the last refinement. None in a copy that never refines.
         self.journal: dict[str, Record | None] | None = None
 
+    def founder(self, born: int) -> Record | None:
+        for member in self.by_canopy[born]:
+            if member.founded == born:
+                return member
+        return None
+
     def hold(self, record: Record) -> None:
         self.by_id[record.id] = record
         for canopy in record.canopies:

@@ -45,8 +45,9 @@ class Refiner:
         fresh = self._catch_up(ledger) if model.kept.journal is None else self._read_journal()
         model.kept.journal = {}
         sizes, held = self._sizes, model.kept.by_cluster
-        shrunk = [cluster for cluster, size in sizes.items() if len(held[cluster]) not in (0, size)]
-        emptied = ledger.clusters(sorted(cluster for cluster in sizes if not held[cluster]))
+        resized = [cluster for cluster, size in sizes.items() if len(held[cluster]) != size]
+        shrunk = [cluster for cluster in resized if held[cluster]]
+        emptied = ledger.clusters(sorted(cluster for cluster in resized if not held[cluster]))
         sizes.clear()
         stale = {None, *shrunk, *(record.cluster for record in fresh)}
         regions = self._regions(fresh, shrunk, emptied)
@@ -90,6 +91,8 @@ class Refiner:
         kept = self.model.kept
         journal = kept.journal or {}
         gone = list(filter(None, journal.values()))
+        if not gone:
+            self._sizes.clear()
         self._sizes.update((record.cluster, -1) for record in gone if record.cluster)
         self._settled.remove(gone)
         return list(filter(None, map(kept.by_id.get, journal)))
@@ -99,6 +102,8 @@ class Refiner:
     ) -> dict[str, list[Record]]:
         """The records to cluster again: those that a change can affect, and the rest of their clusters."""
         kept = self.model.kept
+        if len(fresh) == len(kept.by_id):
+            return by_group(in_arrival_order(fresh))
         changed = [*fresh, *chain.from_iterable(map(kept.by_cluster.__getitem__, shrunk))]
         if self.model.reach is None:
             groups = {record.group for record in changed} | {e.get("group", "") for e in emptied.values()}

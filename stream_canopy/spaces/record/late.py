@@ -21,7 +21,8 @@ _STAMP = re.compile(
 def late_cells(settings: InputSettings, fields: Sequence[str], documents: Documents) -> list[dict[str, Any]]:
     """Each document's values outside `fields`, by path. Empty if no document has any."""
     taken = [*fields, *other_jobs(settings)]
-    late = {path for path in documents.paths() if not within(path, taken)}
+    paths = () if documents.names().issubset(taken) else documents.paths()
+    late = {path for path in paths if not within(path, taken)}
     if not late:
         return []
     # Row by row, since an object whose keys are data can give each row paths of its own.

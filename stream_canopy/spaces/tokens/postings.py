@@ -18,7 +18,7 @@ from stream_canopy.spaces.tokens.rows import sort_span
 
 # A hash table's cell. `rank` is the list's length when the tokens were ranked; `room` is 0 in a free cell.
 _LIST = np.dtype(
-    [("token", "i8"), ("start", "i8"), ("length", "i4"), ("room", "i4"), ("rank", "i4")], align=True
+    [("token", "i8"), ("start", "i4"), ("length", "i4"), ("room", "i4"), ("rank", "i4")], align=True
 )
 # Fractions are kept as small integers, to stay in the cache. All are rounded up, so bounds stay bounds.
 _POSTING = np.dtype([("slot", "u4"), ("weight", "u2"), ("reach", "u2")])
@@ -70,6 +70,8 @@ class Postings:
         full = (lengths == 0) | (lengths + counts > self._table["room"][cells])
         rooms = np.maximum(lengths + counts, 2 * lengths)[full]
         start, self._end = self._end, self._end + int(rooms.sum())
+        if self._end >= 2**31:
+            raise MemoryError("an inverted index holds at most 16 GB of postings")
         self._postings = grown(self._postings, start, self._end)
         _move(self._table, self._postings, cells[full], rooms, start)
 
