@@ -9,6 +9,7 @@ import msgspec
 
 from stream_canopy import config
 from stream_canopy.client import events as stream
+from stream_canopy.client.bulk import uncollected
 from stream_canopy.client.canopies import Canopies
 from stream_canopy.client.clusters import Clusters, Snapshot
 from stream_canopy.client.ordering import Order, page
@@ -73,7 +74,8 @@ class Client:
     def canopies(
         self, group: Name | None = None, order: Order = "largest", limit: int | None = None, offset: int = 0
     ) -> list[Row]:
-        return list(self.iter_canopies(group, order, limit, offset))
+        with uncollected():
+            return list(self.iter_canopies(group, order, limit, offset))
 
     def iter_canopies(
         self, group: Name | None = None, order: Order = "largest", limit: int | None = None, offset: int = 0
@@ -92,7 +94,8 @@ class Client:
         self, group: Name | None = None, order: Order = "largest", limit: int | None = None, offset: int = 0
     ) -> list[Row]:
         """The live clusters, as on the topic, and all from one refinement."""
-        return list(self.iter_clusters(group, order, limit, offset))
+        with uncollected():
+            return list(self.iter_clusters(group, order, limit, offset))
 
     def iter_clusters(
         self, group: Name | None = None, order: Order = "largest", limit: int | None = None, offset: int = 0

@@ -36,12 +36,11 @@ class Canopies:
         if order == "largest" and group is None and limit and limit <= _SCANNED_AT_ONCE:
             with self._store.redis() as client:
                 return [c.decode() for c in client.zrevrange(self._keys.counts, offset, offset + limit - 1)]
-        rank: dict[str, Any]
-        if order != "largest":
-            rank = {c: born for c, (own, born) in self.origins().items() if group in (None, own)}
-        else:
-            rank = {canopy: (count, canopy) for canopy, count in self.counts(group).items()}
-        return sorted(rank, key=rank.__getitem__, reverse=order != "oldest")[wanted]
+        if order == "largest":
+            counts = self.counts(group)
+            return sorted(sorted(counts), key=counts.__getitem__)[::-1][wanted]  # ties as Redis has them
+        born = {c: number for c, (own, number) in self.origins().items() if group in (None, own)}
+        return sorted(born, key=born.__getitem__, reverse=order == "newest")[wanted]
 
     def rows(self, canopies: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Those that have been removed are left out."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from stream_canopy.client.bulk import uncollected
 from stream_canopy.client.pending import Refinements
 from stream_canopy.engine.change import Plan
 from stream_canopy.engine.model import Model
@@ -62,7 +63,8 @@ class Replica:
         if not same_refinement:
             self._check_shape()
         before = self._mirror.model
-        self._mirror.sync()
+        with uncollected():
+            self._mirror.sync()
         if (model := self._mirror.model) is None:
             return
         pages = self._refinements.pending(head.sealed, head.waiting).last(head.waiting)

@@ -3,7 +3,7 @@
 The change log names what changed and holds no content, so a deleted record leaves nothing in it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -109,8 +109,10 @@ class Mirror:
         patch.cluster_of = dict.fromkeys(patch.kept)
         for record, cluster in reading.whole(keys.records).items():
             patch.cluster_of[record] = cluster.decode()
-        everything = Entry(list(reading.whole(keys.origins)), [], list(reading.whole(keys.labellers)))
-        tip = reading.follow(tip, everything)
+        origins = reading.whole(keys.origins)
+        reading.add_canopies(origins, origins.values(), map(reading.whole(keys.centers).get, origins))
+        del origins
+        tip = reading.follow(tip, Entry(groups=list(reading.whole(keys.labellers))))
         model.restore(patch)
         self.tip, self.model = tip, model
 
@@ -131,6 +133,13 @@ class _Reading:
 
     def whole(self, key: str) -> dict[str, bytes]:
         return get_all(self._store, key, self._tips)
+
+    def add_canopies(
+        self, canopies: Iterable[str], origins: Iterable[bytes | None], centers: Iterable[bytes | None]
+    ) -> None:
+        for canopy, origin, center in zip(canopies, origins, centers, strict=True):
+            group, born = msgspec.msgpack.decode(origin) if origin else ("", 0)
+            self.patch.canopies[canopy] = StoredCanopy(group, born, center) if origin and center else None
 
     def follow(self, tip: Tip, wanted: Entry) -> Tip:
         """Reads what is wanted, then what changed meanwhile, until a pass in which nothing did."""
@@ -157,10 +166,7 @@ class _Reading:
     def _read(self, wanted: Entry) -> None:
         keys, patch = self._store.keys, self.patch
         canopies, records, groups = (list(set(ids)) for ids in msgspec.structs.astuple(wanted))
-        origins, centers = self.some(keys.origins, canopies), self.some(keys.centers, canopies)
-        for canopy, origin, center in zip(canopies, origins, centers, strict=True):
-            group, born = msgspec.msgpack.decode(origin) if origin else ("", 0)
-            patch.canopies[canopy] = StoredCanopy(group, born, center) if origin and center else None
+        self.add_canopies(canopies, self.some(keys.origins, canopies), self.some(keys.centers, canopies))
         patch.kept.update(zip(records, self.some(keys.kept, records), strict=True))
         for record, cluster in zip(records, self.some(keys.records, records), strict=True):
             patch.cluster_of[record] = cluster.decode() if cluster else None

@@ -1,3 +1,4 @@
+import gc
 import threading
 import time
 from itertools import islice
@@ -16,6 +17,16 @@ from tests.servers.redis import RedisCluster, RedisServer, redis_or_valkey
 from tests.service.harness import Rig, blobs, steps
 
 START = 1_600_000_000
+
+
+@pytest.mark.parametrize("collecting", [False, True])
+def test_a_listing_leaves_the_cycle_collector_as_it_was(blobs_rig, collecting):
+    (gc.enable if collecting else gc.disable)()
+    with pytest.raises(InputError):
+        client_of(blobs_rig).clusters(offset=-1)
+    left = gc.isenabled()
+    gc.enable()
+    assert left == collecting
 
 
 def test_canopies_are_those_of_the_rule(blobs_rig):
