@@ -157,12 +157,13 @@ class Worker:
             return self._intake.shorten(rows[admitted])
         rejected = rejected | {int(rows[row]): reason for row, reason in refused.items()}
         batch, learnt = batch.head(admitted, refused)
-        change = model.learn(batch)
+        change, commit = model.learn(batch), Commit()
+        commit.change(model, change)
+        if commit.entry is not None:  # at once, since what follows can meet an outage
+            self._mirror.doubt(commit.entry)
 
         moves = self._moves(runs, rows[learnt], batch.times)
         outputs = self._outputs.of_batch(runs, change.assignments, rows[learnt], rejected)
-        commit = Commit()
-        commit.change(model, change)
         self._reservoirs.offer(commit, model, change, batch, self._event_time(moves))
         commit.pass_over(rejected.values(), decoded.skipped, decoded.filtered)
         commit.meanwhile = self._read_ahead if self._intake.is_one_full_batch() else None
@@ -198,7 +199,6 @@ class Worker:
 
     def _undo(self, commit: Commit) -> None:
         if commit.entry is not None:
-            self._mirror.doubt(commit.entry)
             self._mirror.sync()
 
     def _redo_while_stale(self, work: Callable[[], None]) -> None:

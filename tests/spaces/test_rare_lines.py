@@ -2,6 +2,7 @@
 
 import random
 import string
+from itertools import count
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from stream_canopy import Client
 from stream_canopy.engine import sampling
 from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.local import LocalModel
+from stream_canopy.errors import Unavailable
 from stream_canopy.service.rebuild import rebuild
 from stream_canopy.spaces.tokens.space import objects
 from stream_canopy.store.commit import Commit, Reply, Verdict
+from stream_canopy.store.ledger import RedisLedger
 from tests.service.harness import Rig, steps
 from tests.spaces.strings_support import shape_of
 
@@ -21,11 +24,11 @@ COMMON, RARE = (f"nightly backup for user {{}} has been quietly {end}" for end i
 SETTINGS = {"input.kind": "log", "canopy.warmup": len(WARM_UP), "refine.sample": 8}
 
 
-def flood(count, rare_at, names=None, seed=0):
+def flood(size, rare_at, names=None, seed=0):
     """The common message about ever new names, or a few, and the rare one once."""
     luck = random.Random(seed)
-    drawn = ["".join(luck.choices(string.ascii_lowercase[6:], k=9)) for _ in range(names or count)]
-    lines = [COMMON.format(drawn[row % len(drawn)]) for row in range(count)]
+    drawn = ["".join(luck.choices(string.ascii_lowercase[6:], k=9)) for _ in range(names or size)]
+    lines = [COMMON.format(drawn[row % len(drawn)]) for row in range(size)]
     return [*lines[:rare_at], RARE.format(drawn[-1]), *lines[rare_at:]]
 
 
@@ -126,3 +129,20 @@ def test_an_evicted_canopy_takes_its_firsts_with_it(redis_server, name):
     send(rig, WARM_UP + flood(100, 50) + WARM_UP)
     rig.run()
     assert {field.partition(":")[0] for field in rig.hash("samples", bytes)} == rig.centers().keys()
+
+
+def test_an_outage_while_firsts_are_read_leaves_no_canopy_unstored(redis_server, name, monkeypatch):
+    rig, real, calls = Rig(redis_server.url, name, SETTINGS), RedisLedger.firsts, count()
+    send(rig, WARM_UP + flood(20, 20)[:-1])
+    rig.run()
+
+    def failing_once(*arguments):
+        if not next(calls):
+            raise Unavailable("Redis is down")
+        return real(*arguments)
+
+    monkeypatch.setattr(RedisLedger, "firsts", failing_once)
+    send(rig, ["a wholly new message", flood(20, 20)[-1]])
+    rig.run()
+    assert rig.counts().keys() == rig.centers().keys()
+    assert len(rig.clusters()) == 4
