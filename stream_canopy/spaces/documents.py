@@ -60,7 +60,7 @@ class Documents:
         cells = set(map(type, chain.from_iterable(map(dict.values, rows))))
         # The keys of flat documents with no nulls are their paths already.
         if not cells <= {str, int, float, bool, list} or set(map(type, chain.from_iterable(rows))) != {str}:
-            paths = [[path for path, _ in leaves(row)] for row in rows]
+            paths = [[path for path, _ in _leaves(row)] for row in rows]
         fullest: Collection[str] = max(paths, key=len, default=())
         return {**dict.fromkeys(fullest, 0), **Counter(chain.from_iterable(paths))}
 
@@ -115,7 +115,7 @@ class Columns(Documents):
             if isinstance(column, np.ndarray):
                 paths[key] += len(column)
             elif dict in set(map(type, column)):
-                paths.update(path for cell in column for path, _ in leaves({key: cell}))
+                paths.update(path for cell in column for path, _ in _leaves({key: cell}))
             else:
                 paths[key] += sum(cell is not None for cell in column)
         return +paths
@@ -175,15 +175,27 @@ def feature_paths(settings: InputSettings, documents: Documents, main: str | Non
     paths = documents.paths()
     if main is not None and main in paths:
         return [main]
-    taken = other_jobs(settings)
-    return [path for path in paths if not within(path, taken)]
+    taken = _other_jobs(settings)
+    return [path for path in paths if not _within(path, taken)]
 
 
-def other_jobs(settings: InputSettings) -> list[str]:
+def late_cells(settings: InputSettings, fields: Sequence[str], documents: Documents) -> list[Row]:
+    """Each document's values outside `fields`, by path. Empty if no document has any."""
+    taken = [*fields, *_other_jobs(settings)]
+    paths = () if documents.names().issubset(taken) else documents.paths()
+    late = {path for path in paths if not _within(path, taken)}
+    if not late:
+        return []
+    # Row by row, since an object whose keys are data can give each row paths of its own.
+    found = ({path: plain(cell) for path, cell in _leaves(row) if path in late} for row in documents.rows())
+    return [{path: own[path] for path in sorted(own) if own[path] is not None} for own in found]
+
+
+def _other_jobs(settings: InputSettings) -> list[str]:
     return [name for name in (settings.id, settings.time, settings.group_by, *settings.ignore) if name]
 
 
-def within(path: str, names: Sequence[str]) -> bool:
+def _within(path: str, names: Sequence[str]) -> bool:
     """Whether the path is one of these, or lies inside one."""
     return path in names or any(path.startswith(f"{name}.") for name in names)
 
@@ -217,11 +229,11 @@ def _named(value: Any, fields: Sequence[str]) -> Row:
     return {fields[0]: value}
 
 
-def leaves(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _leaves(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in row.items():
         if value is None or not isinstance(key, str):
             continue
         if isinstance(value, dict):
-            yield from leaves(value, f"{prefix}{key}.")
+            yield from _leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -105,16 +105,14 @@ class LogSpace(TokenSpace):
     @classmethod
     def settle(cls, settings: Settings, documents: Documents) -> State:
         patterns = _Patterns(settings.input)
-        fields, lines = warm_up_strings(settings.input, documents, MESSAGE_FIELDS)
+        state, lines = warm_up_strings(settings.input, documents, MESSAGE_FIELDS)
         words = patterns.words(lines)
         templates, template_of = find_templates(words, NOTHING_KNOWN.templates)
         uses, hashes = np.bincount(template_of), skeletons(templates)
         with_blanks = np.unique(template_of[hashes[template_of] != skeletons(words)])
         # A line that came once does not show which of its words are fixed.
         repeated = templates.take(np.flatnonzero(uses > 1))
-        return {
-            "fields": fields,
-            "dimensions": 0,
+        return state | {
             "words": _commonest(repeated.hashes, uses[uses > 1][repeated.owners]),
             "templates": _commonest(hashes[with_blanks], uses[with_blanks]),
         }
@@ -125,7 +123,7 @@ class LogSpace(TokenSpace):
         return 1
 
     def read(self, documents: Documents) -> tuple[Values, dict[int, str]]:
-        lines, problems = read_strings(documents, self.state["fields"])
+        lines, problems = read_strings(self.settings.input, self.state, documents)
         lines = without(lines, problems)
         if self.settings.input.group_by and lines:
             # Each group will ask for its few lines, and masking them all at once is far cheaper.

@@ -34,17 +34,17 @@ class TextSpace(TokenSpace):
 
     @classmethod
     def settle(cls, settings: Settings, documents: Documents) -> State:
-        fields, texts = warm_up_strings(settings.input, documents, ["text"])
+        state, texts = warm_up_strings(settings.input, documents, ["text"])
         ngrams = settings.input.tokens == "ngrams"
         idf = learn_idf(tokenize(list(dict.fromkeys(texts)), ngrams), topic_idf)
-        return {"fields": fields, "dimensions": 0, "ngrams": ngrams, "idf": idf}
+        return state | {"ngrams": ngrams, "idf": idf}
 
     @classmethod
     def fewest_to_settle(cls, settings: Settings) -> int:
         return 1 if settings.canopy.metric == "jaccard" else 200
 
     def read(self, documents: Documents) -> tuple[Values, dict[int, str]]:
-        texts, problems = read_strings(documents, self.state["fields"])
+        texts, problems = read_strings(self.settings.input, self.state, documents)
         values = objects(without(texts, problems))
         if len(wordless := np.flatnonzero(self.rows(values).lengths == 0)):
             positions = np.delete(np.arange(len(texts)), list(problems))[wordless].tolist()

@@ -146,3 +146,12 @@ def test_without_a_text_field_all_others_are_joined():
 def test_a_warm_up_with_nothing_usable_says_why(row, reason):
     with pytest.raises(InputError, match=reason):
         shape_of("text", [row])
+
+
+@pytest.mark.parametrize("kind", ["text", "log"])
+def test_with_no_main_field_those_that_come_later_are_joined_too(kind):
+    later = [{"id": 1, "title": "rain", "notes": {"b": "north", "a": "storm"}}, {"notes": "sun"}, {"id": 2}]
+    values, problems = shape_of(kind, [{"title": "bank rates"}]).space.read(documents(later))
+    assert (list(values), problems) == (["rain storm north", "sun"], {2: "title is missing"})
+    named = shape_of(kind, [{"text": "bank rates"}]).space
+    assert list(named.read(documents([{"text": "rain", "notes": "storm"}]))[0]) == ["rain"]

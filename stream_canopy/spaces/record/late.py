@@ -5,9 +5,6 @@ from collections.abc import Collection, Sequence
 from itertools import chain, compress, islice
 from typing import Any
 
-from stream_canopy.config import InputSettings
-from stream_canopy.spaces.cells import plain
-from stream_canopy.spaces.documents import Documents, leaves, other_jobs, within
 from stream_canopy.spaces.record import cleaning
 
 Late = tuple[tuple[str, str], ...]  # a record's late fields that are compared: path and clean text
@@ -16,18 +13,6 @@ Late = tuple[tuple[str, str], ...]  # a record's late fields that are compared: 
 _STAMP = re.compile(
     r"\d{4}-\d\d-\d\d[T ](?!00:00:00)\d\d:\d\d.*|[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
 )
-
-
-def late_cells(settings: InputSettings, fields: Sequence[str], documents: Documents) -> list[dict[str, Any]]:
-    """Each document's values outside `fields`, by path. Empty if no document has any."""
-    taken = [*fields, *other_jobs(settings)]
-    paths = () if documents.names().issubset(taken) else documents.paths()
-    late = {path for path in paths if not within(path, taken)}
-    if not late:
-        return []
-    # Row by row, since an object whose keys are data can give each row paths of its own.
-    found = ({path: plain(cell) for path, cell in leaves(row) if path in late} for row in documents.rows())
-    return [{path: own[path] for path in sorted(own) if own[path] is not None} for own in found]
 
 
 def late_texts(rows: Sequence[dict[str, Any]], fields: Collection[str]) -> list[Late]:

@@ -11,11 +11,11 @@ import numpy as np
 from stream_canopy.config import InputSettings, Settings
 from stream_canopy.errors import InputError
 from stream_canopy.spaces.base import Floats, Ints, KindDefaults, State, Values
-from stream_canopy.spaces.documents import Documents, feature_paths
+from stream_canopy.spaces.documents import Documents, feature_paths, late_cells
 from stream_canopy.spaces.record.calibrate import USUAL_LINK
 from stream_canopy.spaces.record.cleaning import written
 from stream_canopy.spaces.record.compare import Comparer
-from stream_canopy.spaces.record.late import joined, late_cells, late_texts
+from stream_canopy.spaces.record.late import joined, late_texts
 from stream_canopy.spaces.record.reader import (
     Profile,
     Reader,
