@@ -1,6 +1,8 @@
 """A Kafka key as a record's id."""
 
 import re
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -13,6 +15,14 @@ from stream_canopy.spaces.documents import follow
 # How Kafka Connect's StringConverter writes a key with fields.
 _CONNECT_STRUCT = re.compile(r"Struct\{(\w+=.*)\}", re.DOTALL)
 _CONNECT_FIELD = re.compile(r"(?:^|,)(\w+)=")
+
+
+def plain_keys(keys: list[Any]) -> list[str] | None:
+    """What `read_key` gives for each, at C speed, if all are plain text."""
+    with suppress(TypeError, IndexError, UnicodeDecodeError):
+        if set(map(itemgetter(0), keys)).isdisjoint(b'\0{"') and b"Struct{" not in b"".join(keys):
+            return list(map(bytes.decode, keys))
+    return None
 
 
 def read_key(key: bytes | None) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 from stream_canopy.config import InputSettings, Settings
 from stream_canopy.errors import SettingsError
 from stream_canopy.formats.decoded import Decoded
-from stream_canopy.formats.keys import key_id, read_key
+from stream_canopy.formats.keys import key_id, plain_keys, read_key
 from stream_canopy.formats.parsing import Parsed
 from stream_canopy.formats.payloads import read_payloads
 from stream_canopy.formats.records import Arrivals, RecordReader
@@ -60,6 +60,10 @@ class MessageReader:
         frames = pick(_header(runs, _KEY_SCHEMA), arrivals.rows) if self._registry else [None] * len(keys)
         if changes:
             ids = list(map(self._change_id, named, map(self._read_key, keys, frames)))
+        elif not any(keys):
+            ids = named
+        elif not self._registry and (texts := plain_keys(keys)):
+            ids = [text if name is None else name for name, text in zip(named, texts, strict=True)]
         else:
             path = self._settings.input.id
             ids = [

@@ -14,7 +14,7 @@ from stream_canopy.formats.vectors import parse_vectors
 from stream_canopy.spaces import space_type
 from stream_canopy.spaces.base import Ints
 from stream_canopy.spaces.cells import pick
-from stream_canopy.spaces.documents import Documents
+from stream_canopy.spaces.documents import Documents, other_jobs
 
 # Parses the payloads at these positions.
 ParseAt = Callable[[Ints], Parsed]
@@ -38,7 +38,8 @@ def read_payloads(
         filled = [b"" if position in rejected else payload for position, payload in enumerate(filled)]
         waiting[list(rejected)] = False
     quick = not parse_at and not settings.input.envelope and is_numeric(settings)
-    if quick and (vectors := parse_vectors(filled, format)):
+    as_sent = (*other_jobs(settings.input), *settings.input.where)
+    if quick and (vectors := parse_vectors(filled, format, as_sent)):
         documents, positions = vectors
         parts.append(Arrivals(positions, documents))
         waiting[positions] = False

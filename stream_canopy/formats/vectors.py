@@ -1,4 +1,4 @@
-"""The quick way through messages that hold a vector: straight into a matrix, with no dictionaries.
+"""The quick way through messages that hold numbers: straight into a matrix, with no dictionaries.
 
 A layout is learnt from a few messages of each batch. Any message that strays from it is handed back to
 `parsing`, so the answers are the same either way.
@@ -6,7 +6,7 @@ A layout is learnt from a few messages of each batch. Any message that strays fr
 
 import struct
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
@@ -25,9 +25,12 @@ from stream_canopy.spaces.numeric import widened
 
 _FEWEST_MESSAGES = 32
 _SAMPLES = 3
-_MOST_KEYS = 64
+_MOST_KEYS = 1024
 _FLOATS_AT_ONCE = 8192  # decoded Python floats that still fit the CPU's cache
 _MSGPACK_FLOATS = {0xCA: ">f4", 0xCB: ">f8"}
+_BOXED = ("list", "fields")  # the forms that decode to Python floats
+
+Keys = tuple[str, ...]
 
 
 class _VectorMessages(Columns):
@@ -49,49 +52,58 @@ class _VectorMessages(Columns):
         return super().sent(path)
 
 
-def parse_vectors(payloads: Sequence[bytes], format: str) -> tuple[Documents, Ints] | None:
-    """The documents of the payloads that follow the batch's layout, and their positions."""
+def parse_vectors(
+    payloads: Sequence[bytes], format: str, as_sent: Collection[str] = ()
+) -> tuple[Documents, Ints] | None:
+    """The documents of the payloads that follow the batch's layout, and their positions.
+
+    The fields `as_sent` will be wanted as they were sent, so they stay out of the matrix.
+    """
     if len(payloads) < _FEWEST_MESSAGES or format not in DECODERS:
         return None
-    layout = _learn(payloads[:: len(payloads) // _SAMPLES][:_SAMPLES], format)
+    layout = _learn(payloads[:: len(payloads) // _SAMPLES][:_SAMPLES], format, as_sent)
     return layout.parse(payloads) if layout else None
 
 
 class _Layout:
-    def __init__(self, format: str, keys: tuple[str, ...], name: str, size: int, form: str) -> None:
-        """`form` is how the numbers are sent: "bin", "list", or the type of each in a msgpack array."""
-        self._format, self._keys, self._name, self._size, self._form = format, keys, name, size, form
+    def __init__(self, format: str, keys: Keys, names: Keys, size: int, form: str) -> None:
+        """`names` hold the numbers, in `form`: "bin", "list", "fields", or a msgpack array's float type."""
+        self._format, self._keys, self._names, self._size, self._form = format, keys, names, size, form
         vector: Any
-        if form == "bin":
+        if form == "fields":
+            vector = float
+        elif form == "bin":
             vector = Annotated[bytes, msgspec.Meta(min_length=4 * size, max_length=4 * size)]
         elif form == "list":
             vector = GenericAlias(tuple, (float,) * size)  # quicker to decode and pack than a list
         else:
             vector = msgspec.Raw
-        others = {f"other{number}": key for number, key in enumerate(keys) if key != name}
+        numeric = {f"numbers{number}": name for number, name in enumerate(names)}
+        others = {f"other{number}": key for number, key in enumerate(keys) if key not in names}
         message = msgspec.defstruct(
             "Message",
-            [("vector", vector), *((field, Any, None) for field in others)],
-            rename={"vector": name, **others},
+            [*((field, vector) for field in numeric), *((field, Any, None) for field in others)],
+            rename=numeric | others,
             forbid_unknown_fields=True,
             gc=False,
         )
         self._decode = DECODERS[format](message).decode
+        self._numbers = attrgetter(*numeric)
         self._getters = {key: attrgetter(field) for field, key in others.items()}
 
     def parse(self, payloads: Sequence[bytes]) -> tuple[Documents, Ints]:
         fits = np.ones(len(payloads), np.bool_)
         vectors: list[Any] = []
         others: dict[str, list[Any]] = {key: [] for key in self._getters}
-        pack = struct.Struct(f"{self._size}d").pack
-        step = max(1, _FLOATS_AT_ONCE // self._size) if self._form == "list" else len(payloads)
+        pack, boxed = struct.Struct(f"{self._size}d").pack, self._form in _BOXED
+        step = max(1, _FLOATS_AT_ONCE // self._size) if boxed else len(payloads)
         for start in range(0, len(payloads), step):
             messages, errors = attempt_each(self._decode, payloads[start : start + step])
             if errors:
                 fits[[start + position for position in errors]] = False
                 messages = list(filter(None, messages))
-            sent = map(attrgetter("vector"), messages)
-            vectors.extend(starmap(pack, sent) if self._form == "list" else sent)
+            sent = map(self._numbers, messages)
+            vectors.extend(starmap(pack, sent) if boxed else sent)
             for key, getter in self._getters.items():
                 others[key].extend(map(getter, messages))
         matrix, sound = self._matrix(vectors)
@@ -99,9 +111,9 @@ class _Layout:
             sound[too_deep(column, NESTING - 1)] = False
         positions = np.flatnonzero(fits)
         fitting = payloads if len(positions) == len(payloads) else pick(payloads, positions)
-        documents = _VectorMessages(
-            {key: others.get(key, matrix) for key in self._keys}, fitting, self._format
-        )
+        blocks = matrix.T if self._form == "fields" else [matrix]
+        columns = others | dict(zip(self._names, blocks, strict=True))
+        documents = _VectorMessages({key: columns[key] for key in self._keys}, fitting, self._format)
         return (
             (documents, positions)
             if sound.all()
@@ -110,7 +122,7 @@ class _Layout:
 
     def _matrix(self, vectors: list[Any]) -> tuple[Floats, Flags]:
         """Also which rows really are `size` numbers."""
-        if self._form in ("bin", "list"):
+        if self._form in ("bin", *_BOXED):
             joined = b"".join(vectors)
             flat = widened(joined) if self._form == "bin" else np.frombuffer(joined, np.float64)
             return flat.reshape(-1, self._size), np.ones(len(vectors), np.bool_)
@@ -130,17 +142,21 @@ class _Layout:
 _layout = lru_cache(maxsize=32)(_Layout)
 
 
-def _learn(samples: Sequence[bytes], format: str) -> _Layout | None:
+def _learn(samples: Sequence[bytes], format: str, as_sent: Collection[str]) -> _Layout | None:
     decoded, _ = attempt_each(DECODERS[format](dict[str, Any]).decode, samples)
     rows = sorted(filter(None, decoded), key=len, reverse=True)
     keys = dict.fromkeys(key for row in rows for key in row)
     vectors = Counter(filter(None, (_vector(key, value) for row in rows for key, value in row.items())))
-    if not vectors or len(keys) > _MOST_KEYS or not all(map(_can_name_field, keys)):
+    if len(keys) > _MOST_KEYS or not all(map(_can_name_field, keys)):
         return None
+    if not vectors:
+        numeric = (key for key in keys if all(type(row.get(key)) in (int, float) for row in rows))
+        names = tuple(key for key in numeric if key not in as_sent)
+        return _layout(format, tuple(keys), names, len(names), "fields") if len(names) > 1 else None
     name, size, form = max(vectors, key=lambda vector: (vectors[vector], vector[1]))
     if form == "list" and format == "msgpack":
         form = _array_form(samples, name, size)
-    return _layout(format, tuple(keys), name, size, form)
+    return _layout(format, tuple(keys), (name,), size, form)
 
 
 def _can_name_field(key: str) -> bool:

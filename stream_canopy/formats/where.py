@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,10 @@ class Where:
     def keeps(self, documents: Documents) -> Flags:
         kept = np.ones(len(documents), np.bool_)
         for path, test in self.tests:
-            kept &= np.fromiter(map(test, documents.column(path)), np.bool_, len(documents))
+            column = documents.column(path)
+            # Few values are distinct, but lists and objects cannot be remembered.
+            judge = test if {list, dict} & set(map(type, column)) else lru_cache(None, typed=True)(test)
+            kept &= np.fromiter(map(judge, column), np.bool_, len(documents))
         return kept
 
 

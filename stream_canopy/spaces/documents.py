@@ -1,7 +1,7 @@
 """Decoded messages or file rows, seen column by column."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any
 
@@ -67,7 +67,7 @@ class Documents:
     def sent(self, path: str) -> list[Any]:
         """The field as its format decoded it, and None where it is missing."""
         if "." in path:
-            return list(map(follow, self._rows, repeat(path)))
+            return _follow_each(self._rows, path)
         return list(map(dict.get, self._rows, repeat(path)))
 
     def column(self, path: str) -> list[Any]:
@@ -201,26 +201,39 @@ def _within(path: str, names: Sequence[str]) -> bool:
 
 
 def follow(row: Any, path: str) -> Any:
-    """The value at a dotted path. A key may itself hold dots."""
+    """The value at a dotted path. A key may itself hold dots; the shortest keys are tried first."""
     if not isinstance(row, dict):
         return None
-    if path in row:
-        return row[path]
     dot = path.find(".")
     while dot >= 0:
         if (found := follow(row.get(path[:dot]), path[dot + 1 :])) is not None:
             return found
         dot = path.find(".", dot + 1)
-    return None
+    return row.get(path)
+
+
+def _follow_each(rows: Sequence[Any], path: str) -> list[Any]:
+    """Takes the usual way, a key for each part of the path, at C speed."""
+    column: Iterable[Any] = rows
+    *parents, leaf = path.split(".")
+    for parent in parents:
+        column = map(dict.get, column, repeat(parent), repeat({}))
+    try:
+        found = list(map(dict.get, column, repeat(leaf)))
+    except TypeError:  # a parent that is no object
+        found = [None] * len(rows)
+    return [follow(row, path) if value is None else value for row, value in zip(rows, found, strict=True)]
 
 
 def _column_at(columns: Mapping[str, Any], path: str, count: int) -> Any:
     """`follow` for documents that are held as a column for each top-level key."""
     if path in columns:
         return columns[path]
-    parents = [key for key in columns if path.startswith(f"{key}.")]
-    rows = zip(*(columns[key] for key in parents), strict=True)
-    return [follow(dict(zip(parents, row, strict=True)), path) for row in rows] or [None] * count
+    found: list[Any] = [None] * count
+    for parent in sorted((key for key in columns if path.startswith(f"{key}.")), key=len):
+        inner = _follow_each(columns[parent], path[len(parent) + 1 :])
+        found = [new if value is None else value for value, new in zip(found, inner, strict=True)]
+    return found
 
 
 def _named(value: Any, fields: Sequence[str]) -> Row:

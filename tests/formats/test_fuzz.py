@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import struct
+from datetime import UTC, timedelta, timezone
 
 import msgpack
 import msgspec
@@ -17,6 +18,7 @@ from stream_canopy.formats import vectors as quick
 from stream_canopy.formats.files import read_file
 from stream_canopy.formats.messages import MessageReader
 from stream_canopy.formats.outputs import encode_rejections
+from stream_canopy.formats.times import read_times
 from tests.formats.reading import run_of, settings_of, vectors
 
 SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats() | st.text(max_size=5)
@@ -26,17 +28,27 @@ DATA = st.recursive(
     max_leaves=6,
 )
 OPTIONS = {"time": "t", "group_by": "g", "where": {"w": {"not": 1}}, "mode": "upsert"}
+ODD_KEYS = [None, b"", b"\0\0\0\1", b"\xfe", b'"a"', b'{"id": 1}', b"Struct{id=2}"]
 FORMS = {
     "json": ("json", lambda row: json.dumps(row).encode()),
     "float64": ("msgpack", msgpack.packb),
     "float32": ("msgpack", lambda row: msgpack.packb(row, use_single_float=True)),
     "integers": ("msgpack", lambda row: msgpack.packb(row | {"vector": [1, 2.5, -300]})),
+    "json fields": ("json", lambda row: json.dumps(as_fields(row)).encode()),
+    "msgpack fields": ("msgpack", lambda row: msgpack.packb(as_fields(row))),
     "bin": ("msgpack", lambda row: msgpack.packb(row | {"vector": struct.pack("<3f", *row["vector"])})),
 }
 
 
 def usual(number):
     return {"id": number, "vector": [number / 7, -1.5, 1e-9], "t": number, "g": "a", "w": number % 5}
+
+
+def as_fields(row):
+    x, y, z = (
+        row["vector"] if isinstance(row["vector"], list) and len(row["vector"]) == 3 else [row["vector"]] * 3
+    )
+    return row | {"vector": x, "y": y, "z": z}
 
 
 def damaged(data, luck, alphabet=range(256)):
@@ -52,9 +64,10 @@ def damaged(data, luck, alphabet=range(256)):
 def outcome(decoded):
     """Everything that a worker learns from each message. Text, so that NaN equals NaN."""
     documents = decoded.documents
-    columns = [vectors(documents), *map(documents.column, ["vector", "w", "extra", "extra.a"])]
-    msgspec.json.encode([columns[1:], decoded.ids, decoded.groups, list(documents.paths())])
-    msgspec.msgpack.encode(columns[1:])
+    columns = list(map(documents.column, ["vector", "w", "extra", "extra.a"]))
+    msgspec.json.encode([columns, decoded.ids, decoded.groups, list(documents.paths())])
+    msgspec.msgpack.encode(columns)
+    columns += (vectors(documents, field) for field in ("vector", "y", "z"))
     content = dict(zip(decoded.document_rows().tolist(), zip(*columns, strict=True), strict=True))
     records = zip(decoded.rows.tolist(), decoded.ids, decoded.times, decoded.groups, strict=True)
     placed = {row: repr((*rest, content.get(row))) for row, *rest in records}
@@ -85,7 +98,7 @@ def test_damaged_messages_read_the_same_both_ways(form):
     assert 300 < len(decoded) < 3000
 
 
-@pytest.mark.parametrize("form", ["json", "float64"])
+@pytest.mark.parametrize("form", ["json", "float64", "json fields"])
 @settings(max_examples=25)
 @given(st.lists(st.dictionaries(st.sampled_from([*usual(0), "extra"]), DATA, max_size=3), max_size=10))
 def test_fields_of_any_type_read_the_same_both_ways(form, changes):
@@ -94,6 +107,25 @@ def test_fields_of_any_type_read_the_same_both_ways(form, changes):
     for number, changed in enumerate(changes, 1):
         rows[number] |= changed
     check_both_ways(list(map(encode, rows)), format)
+
+
+@given(
+    st.lists(st.sampled_from([b"a", "é".encode(), b"S"]) | st.sampled_from(ODD_KEYS), min_size=1, max_size=3)
+)
+def test_a_key_gives_the_same_id_in_any_company(keys):
+    reader, value = MessageReader(settings_of()), b'{"vector": [1]}'
+    together = reader.decode([run_of([value] * len(keys), keys)]).ids
+    assert together == reader.decode([run_of([value] * (len(keys) + 1), [*keys, b"\xff"])]).ids[:-1]
+
+
+@given(
+    st.lists(st.datetimes(timezones=st.sampled_from([None, UTC, timezone(timedelta(hours=-5))])), min_size=1)
+)
+def test_a_stamp_gives_the_same_time_in_any_company(moments):
+    stamps, fallback = [moment.isoformat() for moment in moments], np.zeros(len(moments) + 1)
+    times, problems = read_times(stamps, fallback[1:], "t")
+    beside_a_number, its_problems = read_times([*stamps, 1], fallback, "t")
+    assert (times.tolist(), problems) == (beside_a_number.tolist()[:-1], its_problems)
 
 
 def test_an_integer_as_wide_as_a_float_is_not_read_as_one():

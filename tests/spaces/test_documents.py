@@ -73,6 +73,12 @@ def test_every_listed_path_can_be_followed(row):
         assert documents.column("a.b.c") == [1]
 
 
+@pytest.mark.parametrize("odd", [{}, {"a": None}, {"a": "text"}, {"a": {"b": None}}])
+def test_a_path_gives_each_document_its_own_value_beside_odd_ones(odd):
+    rows = [{"a": {"b": 0}}, odd, {"a.b": 2}, {"a": {"b": 3}, "a.b": 4}, odd | {"a.b": 5}]
+    assert Documents(rows).column("a.b") == [0, None, 2, 3, 5]
+
+
 def test_a_gap_in_the_first_record_does_not_reorder_the_features():
     documents = Documents([{"id": 1, "y": 2, "meta": {"a": 1}}, {"id": 2, "x": 1, "y": 2, "meta": {"a": 1}}])
     assert feature_paths(InputSettings(ignore=["meta"]), documents, "vector") == ["x", "y"]
