@@ -17,6 +17,16 @@ STATS = np.dtype([(name, "<f8") for name in ("count", "members", "first", "last"
 Stats = NDArray[np.void]
 
 
+Sizes = Mapping[str, int]  # by cluster
+
+
+def sizes_by_group(clusters: Mapping[str, ClusterEvent]) -> dict[str, dict[str, int]]:
+    sizes: dict[str, dict[str, int]] = {}
+    for cluster, event in clusters.items():
+        sizes.setdefault(event.get("group", ""), {})[cluster] = event["size"]
+    return sizes
+
+
 class Founded(NamedTuple):
     """New canopies, oldest first."""
 
@@ -111,6 +121,9 @@ class Ledger(Protocol):
 
     def firsts(self, canopies: Sequence[str], most: int) -> Firsts:
         """The latest of each canopy, as `sampling.first_places` chooses them."""
+
+    def sizes(self) -> Mapping[str, Sizes]:
+        """The live clusters, by group."""
 
     def clusters(self, ids: Sequence[str] | None = None) -> Mapping[str, ClusterEvent]:
         """The latest event of those that are live, or of every live cluster."""

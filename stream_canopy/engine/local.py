@@ -7,7 +7,7 @@ import numpy as np
 
 from stream_canopy.engine import clock, expiry, limits, sampling
 from stream_canopy.engine.batch import Assignments, Batch
-from stream_canopy.engine.change import STATS, Arrivals, Change, Firsts, Stats, Tally
+from stream_canopy.engine.change import STATS, Arrivals, Change, Firsts, Stats, Tally, sizes_by_group
 from stream_canopy.engine.firsts import Spotter
 from stream_canopy.engine.modes import open_model
 from stream_canopy.engine.shape import Shape
@@ -121,6 +121,9 @@ class LocalModel:
         rows = [held[owner][place] for owner, place in zip(owners.tolist(), places.tolist(), strict=True)]
         values = self.shape.space.unpack([row[1] for row in rows])
         return Firsts(owners, [row[0] for row in rows], values, np.array([row[2] for row in rows]))
+
+    def sizes(self) -> dict[str, dict[str, int]]:
+        return sizes_by_group(self._clusters)
 
     def clusters(self, ids: Sequence[str] | None = None) -> dict[str, ClusterEvent]:
         return self._clusters if ids is None else {c: self._clusters[c] for c in ids if c in self._clusters}

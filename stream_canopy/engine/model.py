@@ -14,7 +14,7 @@ from stream_canopy.engine.groups import Split, rows_by_group
 from stream_canopy.engine.refiner import History, SampleRefiner
 from stream_canopy.engine.shape import Shape
 from stream_canopy.engine.tally import tally
-from stream_canopy.refine.clusters import Labeller, Refinement
+from stream_canopy.refine.clusters import Labeller
 from stream_canopy.refine.entry import unpack_labeller
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
@@ -138,13 +138,6 @@ class Model:
         With `turns`, it may leave the method for later in all but that many groups.
         """
         return SampleRefiner(self, self._history).plans(ledger, now, turns)
-
-    def add_to(self, plan: Plan, group: str, refined: Refinement) -> None:
-        named = {"group": group} if self.settings.input.group_by else {}
-        plan.events += [event | named for event in refined.events]
-        plan.merged |= refined.merged
-        plan.labellers[group] = refined.labeller if refined.clusters else None
-        plan.report.add(refined.report)
 
     def apply(self, plan: Plan) -> Change:
         """Adopts a plan, leaving out the canopies that were removed since it was made."""

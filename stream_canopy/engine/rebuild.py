@@ -1,14 +1,15 @@
 """Runs the rule again with other thresholds, on the sample that append mode keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_canopy.engine import sampling
-from stream_canopy.engine.change import STATS, Founded, Ledger, Plan, Stats
+from stream_canopy.engine.change import STATS, Founded, Ledger, Plan, Stats, sizes_by_group
 from stream_canopy.engine.model import Model
-from stream_canopy.refine.clusters import ClusterEvent, Sample
+from stream_canopy.engine.outcomes import Outcomes
+from stream_canopy.refine.clusters import ClusterEvent, Sample, is_live
 from stream_canopy.refine.entry import refine_sample
 from stream_canopy.spaces.base import Ints
 
@@ -67,16 +68,24 @@ def replay(new: Model, group: str, kept: Kept) -> Rebuilt:
 
 
 def carry_over(
-    old: Model, new: Model, ledger: Ledger, before: Mapping[str, dict[str, ClusterEvent]], now: float
-) -> Plan:
-    """Refines the new model, passing each id to the cluster that has most of its records."""
-    plan = Plan()
+    old: Model, new: Model, stored: Ledger, waiting: list[ClusterEvent], drafted: Ledger, now: float
+) -> Iterator[Plan]:
+    """Refines the new model, passing each id to the cluster that has most of its records.
+
+    The old model's clusters are those `stored`, after the `waiting` events.
+    """
+    latest = {event["cluster"]: event for event in waiting}
+    before = sizes_by_group({cluster: event for cluster, event in latest.items() if is_live(event)})
+    for group, own in stored.sizes().items():
+        before.setdefault(group, {}).update((c, size) for c, size in own.items() if c not in latest)
+
+    def read(ids: Sequence[str]) -> dict[str, ClusterEvent]:
+        return dict(stored.clusters(ids)) | {cluster: latest[cluster] for cluster in ids if cluster in latest}
+
+    outcomes = Outcomes()
     for group in sorted(new.groups.keys() | before.keys()):
         centers = new.centers_of(group)
-        sample = sampling.read_sample(new.shape, ledger, list(centers.slot_of), now)[1]
+        sample = sampling.read_sample(new.shape, drafted, list(centers.slot_of), now)[1]
         previous = old.locate(sample.values, [group] * len(sample.ids))[1]
-        refined = refine_sample(
-            centers, sample, before.get(group, {}), None, new.settings, new.new_ids, previous
-        )
-        new.add_to(plan, group, refined)
-    return plan
+        outcomes.add(group, refine_sample(centers, sample, None, new.settings, previous))
+    return outcomes.plans(new, before, read)

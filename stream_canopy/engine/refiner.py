@@ -1,33 +1,23 @@
 """Refines append mode's sample, in each group that changed."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import compress, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from stream_canopy.engine import sampling
-from stream_canopy.engine.change import Ledger, Plan
+from stream_canopy.engine.change import Ledger, Plan, Sizes
 from stream_canopy.engine.groups import runs
-from stream_canopy.refine.clusters import ClusterEvent, Sample
-from stream_canopy.refine.entry import announce, refine_sample
-from stream_canopy.spaces.base import Flags
+from stream_canopy.engine.outcomes import Outcomes
+from stream_canopy.refine.clusters import Sample
+from stream_canopy.refine.entry import Labelled, refine_sample
 
 if TYPE_CHECKING:
     from stream_canopy.engine.model import Model
 
 _READ_AT_ONCE = 50_000  # sampled records, of groups that are smaller
-
-Clusters = dict[str, ClusterEvent]
-
-
-def by_group(clusters: Mapping[str, ClusterEvent]) -> defaultdict[str, Clusters]:
-    grouped: defaultdict[str, Clusters] = defaultdict(dict)
-    for cluster, event in clusters.items():
-        grouped[event.get("group", "")][cluster] = event
-    return grouped
 
 
 class _Digest(NamedTuple):
@@ -56,15 +46,13 @@ class SampleRefiner:
         self._model, self._history = model, history
 
     def plans(self, ledger: Ledger, now: float, turns: int | None) -> Iterator[Plan]:
-        before, past = by_group(ledger.clusters()), self._history
+        before, past = ledger.sizes(), self._history
         digests = dict.fromkeys(before, _Digest()) | self._digests(ledger, now)
         due = [group for group in sorted(digests) if past.fitted.get(group) != digests[group]]
         chosen = set(sorted(due, key=lambda group: -self._news(group, digests[group]))[:turns])
         work = {g: digests[g].sampled for g in due if g in chosen or past.described.get(g) != digests[g]}
         for run in runs(work, min(_READ_AT_ONCE, sampling.budget(self._model.shape))):
-            plan = Plan()
-            past.fitted |= {g: digests[g] for g in self._refine(run, chosen, before, ledger, now, plan)}
-            yield plan
+            yield from self._refine(run, chosen, before, ledger, now, digests)
         past.described = {group: digest for group, digest in digests.items() if digest.canopies}
         past.fitted = {group: past.fitted[group] for group in past.described.keys() & past.fitted.keys()}
         yield Plan(unfinished=past.fitted != past.described)
@@ -89,63 +77,48 @@ class SampleRefiner:
         self,
         run: list[str],
         chosen: set[str],
-        before: Mapping[str, Clusters],
+        before: Mapping[str, Sizes],
         ledger: Ledger,
         now: float,
-        plan: Plan,
-    ) -> list[str]:
-        """Gives the groups that the method ran on."""
+        digests: Mapping[str, _Digest],
+    ) -> Iterator[Plan]:
         model = self._model
         centers = [model.centers_of(group) for group in run]
         owners, sample = sampling.read_sample(
             model.shape, ledger, [canopy for own in centers for canopy in own.slot_of], now
         )
         edges = np.searchsorted(owners, np.cumsum([0, *map(len, centers)])).tolist()
-        spans = dict(zip(run, pairwise(edges), strict=True))
-        waiting = {g: span for g, span in spans.items() if g not in chosen and g in model.labellers}
-        followed = self._follow(waiting, sample, before, plan)
-        fitted = [group for group in run if group not in followed]
-        for group in fitted:
-            rows = slice(*spans[group])
-            own = Sample(sample.ids[rows], sample.values[rows], sample.weights[rows])
-            labeller = model.labellers.get(group)
-            refined = refine_sample(
-                model.centers_of(group), own, before[group], labeller, model.settings, model.new_ids
-            )
-            model.add_to(plan, group, refined)
-        return fitted
+        samples = {
+            group: _only(sample, slice(*span)) for group, span in zip(run, pairwise(edges), strict=True)
+        }
+        waiting = {
+            g: own for g, own in samples.items() if own.ids and g not in chosen and g in model.labellers
+        }
+        outcomes = Outcomes(self._follow(waiting, before))
+        for group, own in samples.items():
+            if group not in outcomes.labelled:
+                outcomes.add(
+                    group,
+                    refine_sample(model.centers_of(group), own, model.labellers.get(group), model.settings),
+                )
+                self._history.fitted[group] = digests[group]
+        yield from outcomes.plans(model, {group: before.get(group, {}) for group in run}, ledger.clusters)
 
-    def _follow(
-        self, spans: dict[str, tuple[int, int]], sample: Sample, before: Mapping[str, Clusters], plan: Plan
-    ) -> set[str]:
-        """Describes and gives the groups whose labeller leaves no record and no cluster out."""
-        model, groups = self._model, np.empty(len(sample.ids), object)
-        asked = np.zeros(len(groups), np.bool_)
-        for group, (start, end) in spans.items():
-            groups[start:end], asked[start:end] = group, True
-        if not asked.any():
-            return set()
-        sample, groups = _only(sample, asked), groups[asked]
-        joined, labels = model.locate(sample.values, groups.tolist())
-        found = defaultdict(set)
-        for group, label in set(zip(groups.tolist(), labels, strict=True)):
-            found[group].add(label)
-        followed = {group for group, own in found.items() if own == before[group].keys()}
-        if followed:
-            kept = np.fromiter(map(followed.__contains__, groups), np.bool_)
-            sample, previous = _only(sample, kept), list(compress(labels, kept))
-            numbers = {cluster: number for number, cluster in enumerate(dict.fromkeys(previous))}
-            parts = np.fromiter(map(numbers.__getitem__, previous), np.int64)
-            # Rounded here, in order, since `announce` could move a record's worth to another group.
-            weights = np.bincount(parts, sample.weights)
-            sizes = np.diff(np.round(np.cumsum(weights)), prepend=0)
-            sample.weights *= (np.maximum(sizes, 1e-9) / weights)[parts]
-            clusters = {cluster: event for group in followed for cluster, event in before[group].items()}
-            canopies, homes = model.as_slots(joined.slots[joined.starts[:-1][kept]])
-            events = announce(canopies, sample, homes, parts, previous, clusters, model.new_ids)[2]
-            plan.events += [event | {"group": clusters[event["cluster"]]["group"]} for event in events]
+    def _follow(self, samples: dict[str, Sample], before: Mapping[str, Sizes]) -> dict[str, Labelled]:
+        """The groups whose labeller leaves no record and no cluster out, as it labels them."""
+        if not samples:
+            return {}
+        groups = [group for group, own in samples.items() for _ in own.ids]
+        joined, labels = self._model.locate(np.concatenate([own.values for own in samples.values()]), groups)
+        followed, end = {}, 0
+        for group, own in samples.items():
+            rows = slice(end, end := end + len(own.ids))
+            numbers = {cluster: number for number, cluster in enumerate(dict.fromkeys(labels[rows]))}
+            if numbers.keys() == before.get(group, {}).keys():
+                parts = np.fromiter(map(numbers.__getitem__, labels[rows]), np.int64)
+                followed[group] = Labelled(own, joined.slots[joined.starts[rows]], parts, labels[rows])
         return followed
 
 
-def _only(sample: Sample, kept: Flags) -> Sample:
-    return Sample(list(compress(sample.ids, kept)), sample.values[kept], sample.weights[kept])
+def _only(sample: Sample, rows: slice) -> Sample:
+    return Sample(sample.ids[rows], sample.values[rows], sample.weights[rows])

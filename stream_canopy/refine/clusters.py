@@ -68,12 +68,3 @@ class Partition:
     labels: Ints  # each record's part: 0, 1, 2... with none empty
     labeller: Callable[[list[str]], Labeller]  # takes the id of each part
     report: Report
-
-
-@dataclass(slots=True)
-class Refinement:
-    clusters: dict[str, ClusterEvent]  # every live cluster's latest event
-    events: list[ClusterEvent]  # what changed, in the order to publish
-    merged: dict[str, str]  # id that was merged away -> the live one
-    labeller: Labeller
-    report: Report

@@ -1,6 +1,8 @@
 """One refinement, from a sample and the previous clusters to the new clusters and their events."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import repeat
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -8,8 +10,8 @@ import numpy as np
 from stream_canopy.canopy.centers import Centers, NewIds
 from stream_canopy.config import Settings
 from stream_canopy.refine import agglomerative, exemplars, prototypes
-from stream_canopy.refine.clusters import ClusterEvent, Labeller, Partition, Refinement, Report, Sample
-from stream_canopy.refine.events import compare, summarise, whole_sizes
+from stream_canopy.refine.clusters import ClusterEvent, Labeller, Partition, Sample
+from stream_canopy.refine.events import Published, compare, summarise, whole_sizes
 from stream_canopy.refine.identity import Succession, succeed
 from stream_canopy.refine.memberships import memberships
 from stream_canopy.refine.pairs import take_rows
@@ -25,26 +27,33 @@ def unpack_labeller(packed: bytes) -> Labeller:
     return readers[msgspec.msgpack.decode(packed, type=_Packed).type](packed)
 
 
+class Labelled(NamedTuple):
+    """The records of a sample that count, each with its nearest canopy, its part and its earlier cluster."""
+
+    sample: Sample
+    homes: Ints  # `born` numbers
+    labels: Ints
+    previous: Sequence[str | None]
+
+
 def refine_sample(
     centers: Centers,
     sample: Sample,
-    clusters: Mapping[str, ClusterEvent],
     labeller: Labeller | None,
     settings: Settings,
-    new_ids: NewIds,
     previous: Sequence[str | None] | None = None,
-) -> Refinement:
-    """Refines one group. `clusters` and `labeller` are those of the last refinement.
+) -> tuple[Labelled, Partition] | None:
+    """Runs the method on one group. `labeller` is that of the last refinement.
 
-    Ids pass on by the cluster that `labeller` gives each record. Where the canopies were replaced since,
-    `previous` names those clusters instead. Records that lie in no canopy or weigh nothing are left out.
+    Where the canopies were replaced since, `previous` names each record's cluster instead. Records that lie
+    in no canopy or weigh nothing are left out, and if that is all of them there is no result.
     """
     if not sample.ids:
-        return retire(clusters)
+        return None
     joined, notes = memberships(centers, sample.values)
     rows = np.flatnonzero((np.diff(joined.starts) > 0) & (sample.weights > 0))
     if not len(rows):
-        return retire(clusters)
+        return None
     if len(rows) < len(sample.ids):
         sample = Sample([sample.ids[row] for row in rows], sample.values[rows], sample.weights[rows])
         joined, previous = take_rows(joined, rows), previous and [previous[row] for row in rows.tolist()]
@@ -52,9 +61,7 @@ def refine_sample(
         previous = labeller.label(centers, sample.values, joined) if labeller else [None] * len(rows)
     parts = partition(centers, sample, joined, labeller, settings)
     parts.report.notes += notes
-    homes = joined.slots[joined.starts[:-1]]
-    succession, live, events = announce(centers, sample, homes, parts.labels, previous, clusters, new_ids)
-    return Refinement(live, events, succession.merged, parts.labeller(succession.ids), parts.report)
+    return Labelled(sample, centers.born[joined.slots[joined.starts[:-1]]], parts.labels, previous), parts
 
 
 def partition(
@@ -71,16 +78,12 @@ def announce(
     homes: Ints,
     labels: Ints,
     previous: Sequence[str | None],
-    clusters: Mapping[str, ClusterEvent],
+    published: Published,
     new_ids: NewIds,
-) -> tuple[Succession, dict[str, ClusterEvent], list[ClusterEvent]]:
-    """The parts' ids, their latest events, and the new events. `homes` is each record's nearest canopy."""
-    succession = succeed(labels, sample.weights, previous, clusters, new_ids)
-    before = np.array([clusters[name]["size"] if name in clusters else -1 for name in succession.ids])
-    sizes = whole_sizes(np.bincount(labels, sample.weights).astype(np.float64), before)
-    return succession, *compare(clusters, succession, summarise(centers, sample, homes, labels, sizes))
-
-
-def retire(clusters: Mapping[str, ClusterEvent]) -> Refinement:
-    events = compare(clusters, Succession([], {}, {}), [])[1]
-    return Refinement({}, events, {}, exemplars.ExemplarLabeller(exemplars.Exemplars()), Report())
+    groups: Ints | None = None,
+) -> tuple[Succession, Iterator[list[ClusterEvent]]]:
+    """The parts' ids, and the events in runs. `homes` is each record's nearest canopy, `groups` by part."""
+    succession = succeed(labels, sample.weights, previous, published.sizes, new_ids)
+    before = np.fromiter(map(published.sizes.get, succession.ids, repeat(-1)), np.int64)
+    sizes = whole_sizes(np.bincount(labels, sample.weights).astype(np.float64), before, groups)
+    return succession, compare(published, succession, summarise(centers, sample, homes, labels, sizes))

@@ -133,12 +133,17 @@ def _fit_mixture(
 def _labeller(centers: Centers, fit: Fit, ids: list[str], memory: Memory) -> PrototypeLabeller:
     """Leaves out the prototypes that no record chose, and the canopies that have no prototype."""
     used = np.bincount(fit.chosen, minlength=len(fit.prototypes.means)) > 0
-    prototypes = fit.prototypes.take(np.flatnonzero(used))
+    prototypes = fit.prototypes
     means = prototypes.means
-    if means.size > 100_000 and np.abs(means).max() < min(1e3 * centers.t2, 1e30) and centers.t2 > 1e-30:
-        # Rounding that is far below the canopies' scale halves what is stored.
-        means = means.astype(np.float32).astype(np.float64)
-    prototypes = prototypes._replace(means=means, clusters=renumber(prototypes.clusters))
+    if (
+        means.size > 100_000
+        and max(means.max(), -means.min()) < min(1e3 * centers.t2, 1e30)
+        and centers.t2 > 1e-30
+    ):
+        # Rounding that is far below the canopies' scale halves what is stored and held.
+        prototypes = prototypes._replace(means=means.astype(np.float32))
+    prototypes = prototypes.take(np.flatnonzero(used))
+    prototypes = prototypes._replace(clusters=renumber(prototypes.clusters))
     kept = used[fit.placed.items]
     slots, rows = np.unique(fit.placed.rows()[kept], return_inverse=True)
     placed = Lists.of(rows, (np.cumsum(used) - 1)[fit.placed.items[kept]], len(slots))

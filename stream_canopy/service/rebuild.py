@@ -1,6 +1,7 @@
 """Gives a stored model other thresholds. The new canopies are built beside it, then swapped in."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,10 +14,8 @@ from stream_canopy.engine.change import Change, Founded, Patch, Plan, Tally
 from stream_canopy.engine.kept import KeptModel
 from stream_canopy.engine.model import Model
 from stream_canopy.engine.modes import open_model
-from stream_canopy.engine.refiner import by_group
 from stream_canopy.engine.shape import Shape
 from stream_canopy.errors import CanopyError
-from stream_canopy.refine.clusters import is_live
 from stream_canopy.spaces.base import Values
 from stream_canopy.store import archive, cursors, paging, plans
 from stream_canopy.store.commit import Commit, describe
@@ -120,14 +119,13 @@ def _from_samples(
         _write(draft, new, own, sampled_rebuild.replay(new, group, own))
 
     events = [event for page in pending for event in page.events]
-    latest = dict(ledger.clusters()) | {event["cluster"]: event for event in events}
-    before = by_group({cluster: event for cluster, event in latest.items() if is_live(event)})
     now = max(own.stats["at"].max() for own in kept.values())
-    plan = sampled_rebuild.carry_over(old, new, RedisLedger(draft.store, new.space), before, now)
+    carried = sampled_rebuild.carry_over(old, new, ledger, events, RedisLedger(draft.store, new.space), now)
+    first = next(carried, Plan())
 
     # The labellers take effect at once. The events wait in the queue for a worker to publish them.
     staging = plans.Staging(draft.store)
-    staging.add(Plan(labellers=plan.labellers))
+    staging.add(Plan(labellers=first.labellers))
     staging.seal(new.shape)
     for page in plans.queued(draft.store):
         commit = Commit()
@@ -136,7 +134,8 @@ def _from_samples(
     merged = {ended: heir for page in pending for ended, heir in page.merged.items()}
     staging = plans.Staging(draft.store)
     staging.add(Plan(events, merged))
-    staging.add(Plan(plan.events, plan.merged))
+    for plan in chain([first], carried):
+        staging.add(Plan(plan.events, plan.merged))
     staging.seal(new.shape)
     return new
 

@@ -2,16 +2,17 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypedDict
 
 import msgspec
 import numpy as np
 
-from stream_canopy.engine.change import STATS, Firsts, Stats
+from stream_canopy.engine.change import STATS, Firsts, Stats, sizes_by_group
 from stream_canopy.engine.sampling import first_places
 from stream_canopy.refine.clusters import ClusterEvent
 from stream_canopy.spaces.base import Ints, Space, Values
 from stream_canopy.store.connection import Store
-from stream_canopy.store.paging import get_all, get_many
+from stream_canopy.store.paging import get_all, get_many, scan
 
 # Stands between a sampled record's id and its value. UTF-8 never has this byte.
 _SEPARATOR = b"\xff"
@@ -29,6 +30,13 @@ def sampled_first(record: str, packed: bytes, time: float) -> bytes:
 def first_field(canopy: str, place: int) -> str:
     """In the `samples` hash, where the field `canopy` counts the canopy's firsts."""
     return f"{canopy}:{-1 - place}"
+
+
+class _Sized(TypedDict, total=False):
+    """Decoding skips the rest of an event, which is most of it."""
+
+    size: int
+    group: str
 
 
 class RedisLedger:
@@ -63,6 +71,10 @@ class RedisLedger:
                 ids.append(record.decode())
                 packed.append(value)
         return owners, ids[::-1], self._space.unpack(packed[::-1])
+
+    def sizes(self) -> dict[str, dict[str, int]]:
+        decode, pages = msgspec.json.Decoder(_Sized).decode, scan(self._store, self._store.keys.clusters)
+        return sizes_by_group({c.decode(): dict(decode(own)) for page in pages for c, own in page.items()})
 
     def clusters(self, ids: Sequence[str] | None = None) -> Mapping[str, ClusterEvent]:
         store, key = self._store, self._store.keys.clusters

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+from collections import ChainMap
+from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -9,8 +11,10 @@ import numpy as np
 from stream_canopy.canopy.centers import Centers
 from stream_canopy.canopy.rule import assign
 from stream_canopy.config import Settings
-from stream_canopy.refine.clusters import Sample
+from stream_canopy.engine.outcomes import Outcomes
+from stream_canopy.refine.clusters import Sample, is_live
 from stream_canopy.refine.entry import refine_sample, unpack_labeller
+from stream_canopy.refine.events import Published
 from stream_canopy.spaces import space_type, with_defaults
 from stream_canopy.spaces.documents import Documents
 
@@ -56,18 +60,29 @@ class Scene:
 
     def refine(self, points, weights=None, ids=None, previous=None):
         """The clusters and the labeller go through their stored forms."""
-        sample, settings = sample_of(points, weights, ids), self.space.settings
-        result = refine_sample(
-            self.centers, sample, self.clusters, self.labeller, settings, self.cluster_ids, previous
+        sample, settings, outcomes = sample_of(points, weights, ids), self.space.settings, Outcomes()
+        outcomes.add("", refine_sample(self.centers, sample, self.labeller, settings, previous))
+        model = SimpleNamespace(settings=settings, new_ids=self.cluster_ids, as_slots=self._as_slots)
+        sizes, read = Published.of(self.clusters)
+        plans = list(outcomes.plans(model, {"": sizes}, read))
+        events, labeller = [event for plan in plans for event in plan.events], plans[0].labellers[""]
+        latest = self.clusters | {event["cluster"]: event for event in json.loads(json.dumps(events))}
+        self.clusters = {cluster: event for cluster, event in latest.items() if is_live(event)}
+        self.labeller = labeller and unpack_labeller(labeller.pack())
+        self.topic += events
+        merged = ChainMap(*(plan.merged for plan in plans))
+        return SimpleNamespace(
+            clusters=self.clusters, events=events, merged=merged, labeller=labeller, report=plans[0].report
         )
-        self.clusters = json.loads(json.dumps(result.clusters))
-        self.labeller = unpack_labeller(result.labeller.pack())
-        self.topic += result.events
-        return result
+
+    def _as_slots(self, born):
+        return self.centers, np.searchsorted(self.centers.born[: len(self.centers.ids)], born)
 
     def show(self, points, weights=None):
         return self.learn(points).refine(points, weights)
 
     def label(self, points):
         rows = as_rows(points)
+        if not self.labeller:
+            return [None] * len(rows)
         return self.labeller.label(self.centers, rows, self.centers.search(rows))

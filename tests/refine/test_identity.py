@@ -8,6 +8,7 @@ from stream_canopy.canopy.centers import Centers
 from stream_canopy.engine.batch import Batch
 from stream_canopy.engine.local import LocalModel
 from stream_canopy.engine.shape import settle
+from stream_canopy.refine import events
 from stream_canopy.refine.events import whole_sizes
 from stream_canopy.refine.identity import succeed
 from stream_canopy.spaces.documents import Documents
@@ -69,6 +70,20 @@ def test_unchanged_clusters_publish_nothing_however_the_sample_is_arranged():
     assert scene.refine(points, np.full(300, 1 - 1e-5)).events == []
     grown = scene.refine(points, [2] + [1] * 299)
     assert story(grown) == [(scene.label(points[:1])[0], "updated", 2)]
+
+
+def test_events_made_a_few_at_a_time_are_the_same(monkeypatch):
+    def topic():
+        scene = chains()
+        for points in (line(0, 3) + line(6, 8) + line(11, 12) + [20, 30, 40], [*line(0, 8), 11, 12, 50]):
+            scene.show(points)
+        return scene.topic
+
+    whole = topic()
+    monkeypatch.setattr(events, "_ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(events, "_ENDED_AT_ONCE", 2)
+    assert topic() == whole
+    assert {event["event"] for event in whole} >= {"created", "updated", "merged", "retired"}
 
 
 def test_the_largest_piece_by_weight_keeps_the_id():

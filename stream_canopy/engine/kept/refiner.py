@@ -17,7 +17,7 @@ from stream_canopy.engine.kept.records import Record, by_group, in_arrival_order
 from stream_canopy.engine.kept.settled import Settled
 from stream_canopy.refine.clusters import ClusterEvent, Report
 from stream_canopy.refine.entry import announce
-from stream_canopy.refine.events import retirement
+from stream_canopy.refine.events import Published, retirement
 from stream_canopy.spaces.base import Ints, Values
 
 
@@ -141,7 +141,8 @@ class Refiner:
         canopies, homes = model.as_slots(np.array([record.canopies[0] for record in records]))
         before = ledger.clusters(list(filter(None, dict.fromkeys(previous))))
         sample = as_sample(records, values)
-        named, _, events = announce(canopies, sample, homes, labels, previous, before, model.new_ids)
+        named, runs = announce(canopies, sample, homes, labels, previous, Published.of(before), model.new_ids)
+        events = list(chain.from_iterable(runs))
         self._sizes.update(zip(named.ids, np.bincount(labels).tolist(), strict=True))
         clusters = list(map(named.ids.__getitem__, labels.tolist()))
         if model.grouped:

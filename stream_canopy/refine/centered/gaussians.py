@@ -30,7 +30,8 @@ def soft_means(points: Points, mixture: Prototypes, candidates: Lists, costs: Fl
     """Where one step would put each Gaussian. A point may be without a candidate."""
     lengths = np.diff(candidates.starts)
     masses = responsibilities(candidates.take(np.flatnonzero(lengths)), costs)[0]
-    return _weigh(points.rows, candidates, masses * np.repeat(points.weights, lengths), mixture.means)[2]
+    masses *= np.repeat(points.weights, lengths)
+    return _weigh(points.rows, candidates, masses, mixture.means.astype(np.float64))[2]
 
 
 def log_density(points: Points, fit: Fit) -> float:

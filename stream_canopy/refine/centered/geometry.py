@@ -19,7 +19,7 @@ class Prototypes(NamedTuple):
     (a diagonal) or is square, and the cost is -2 log(weight * density).
     """
 
-    means: Floats
+    means: Floats  # float32 in a large labeller
     clusters: Ints  # one cluster may have several prototypes
     factors: Floats
     offsets: Floats

@@ -102,9 +102,7 @@ class PrototypeLabeller:
 
     def pack(self) -> bytes:
         means, owners, factors, offsets = self.prototypes
-        with np.errstate(over="ignore"):
-            exact = np.array_equal(means.astype(np.float32), means)
-        means_type = "<f4" if exact else "<f8"
+        means = np.ascontiguousarray(means, means.dtype.newbyteorder("<"))
         return msgspec.msgpack.encode(
             _Packed(
                 self.memory,
@@ -114,8 +112,8 @@ class PrototypeLabeller:
                 self._placed.items.astype("<i4").tobytes(),
                 owners.astype("<i4").tobytes(),
                 means.shape[1],
-                means_type,
-                memoryview(means.astype(means_type).tobytes()),
+                means.dtype.str,
+                means.data.cast("B"),
                 factors.astype("<f8").tobytes(),
                 offsets.astype("<f8").tobytes(),
             )
@@ -127,8 +125,9 @@ def unpack(packed: bytes) -> PrototypeLabeller:
     starts, placed, owners = (
         np.frombuffer(part, "<i4").astype(np.int64) for part in (stored.starts, stored.placed, stored.owners)
     )
+    means = np.frombuffer(stored.means, stored.means_type)
     prototypes = Prototypes(
-        np.frombuffer(stored.means, stored.means_type).astype(np.float64).reshape(len(owners), stored.width),
+        means.astype(means.dtype.type).reshape(len(owners), stored.width),
         owners,
         np.frombuffer(stored.factors, "<f8").astype(np.float64).reshape(len(owners), -1, stored.width),
         np.frombuffer(stored.offsets, "<f8").astype(np.float64),

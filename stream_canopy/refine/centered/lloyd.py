@@ -46,7 +46,8 @@ def follow(points: Points, means: Floats, chosen: Ints, steady: bool) -> Floats:
     """Moves each prototype that has points to their mean."""
     weights, targets = points.moments(chosen, len(means))
     moves = np.greater(*shifts(points, means, targets, chosen)) if steady else weights > 0
-    return np.where(moves[:, None], targets, means)
+    np.copyto(targets, means, where=~moves[:, None])
+    return targets
 
 
 def shifts(points: Points, means: Floats, targets: Floats, chosen: Ints) -> tuple[Floats, Floats]:
