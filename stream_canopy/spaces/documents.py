@@ -175,13 +175,13 @@ def feature_paths(settings: InputSettings, documents: Documents, main: str | Non
     paths = documents.paths()
     if main is not None and main in paths:
         return [main]
-    taken = _other_jobs(settings)
+    taken = other_jobs(settings)
     return [path for path in paths if not _within(path, taken)]
 
 
 def late_cells(settings: InputSettings, fields: Sequence[str], documents: Documents) -> list[Row]:
     """Each document's values outside `fields`, by path. Empty if no document has any."""
-    taken = [*fields, *_other_jobs(settings)]
+    taken = [*fields, *other_jobs(settings)]
     paths = () if documents.names().issubset(taken) else documents.paths()
     late = {path for path in paths if not _within(path, taken)}
     if not late:
@@ -191,7 +191,7 @@ def late_cells(settings: InputSettings, fields: Sequence[str], documents: Docume
     return [{path: own[path] for path in sorted(own) if own[path] is not None} for own in found]
 
 
-def _other_jobs(settings: InputSettings) -> list[str]:
+def other_jobs(settings: InputSettings) -> list[str]:
     return [name for name in (settings.id, settings.time, settings.group_by, *settings.ignore) if name]
 
 
