@@ -144,6 +144,8 @@ class _RowIds:
         numbers: list[Any] = [f"{self._prefix}{row}" for row in (first + arrivals.rows).tolist()]
         for place in np.flatnonzero(arrivals.deletions()).tolist():
             numbers[place] = ValueError(f"a deletion needs {self._path} (input.id)")
+        if named.count(None) == len(named):
+            return numbers
         return [number if name is None else name for name, number in zip(named, numbers, strict=True)]
 
 
