@@ -8,7 +8,7 @@ from stream_canopy.spaces.base import Floats, Ints, Neighbours
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.lanes import at_most, bits_set, load, spread, store
 
-_RANKED = 48  # the longest row that is sorted by counting
+_RANKED = 48  # the longest row that is sorted by counting; each entry takes a bit of a word
 
 
 def stack(parts: Sequence[Neighbours]) -> Neighbours:
@@ -32,6 +32,7 @@ def sort_rows(starts: Ints, slots: Ints, distances: Floats, longest: int) -> Non
         first, count = starts[row], starts[row + 1] - starts[row]
         if count < 2:
             continue
+        # Ranking reads eight at a time, and so past the row's end.
         if count <= _RANKED and first + count + 8 <= len(slots):
             _rank(slots, distances, first, count, spare_slots, spare_distances)
         else:

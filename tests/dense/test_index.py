@@ -130,6 +130,17 @@ def test_a_tree_fed_in_order_stays_shallow_to_search():
     assert tree.candidates(*tree.lens.sketch(line[::600].copy(), 1.0)).work < 100 * 1000
 
 
+def test_a_settled_tree_sorts_in_its_last_few_centers():
+    points = np.random.default_rng(0).random((1060, 3))
+    lens = Lens.plain(exact.EUCLIDEAN, points, 0.01)
+    grown, whole = Tree(lens), Tree(lens)
+    for size, rows in ((1000, 0), (1060, 0), (1060, 100_000)):
+        grown.follow(points[:size], rows)
+    whole.follow(points, 0)
+    work, least = (tree.candidates(*lens.sketch(points, 0.01)).work for tree in (grown, whole))
+    assert work < 1.1 * least
+
+
 def test_threads_give_the_same_answer(monkeypatch):
     points = np.random.default_rng(4).random((6000, 4))
     alone = filled(points[:1000]).search(points[1000:], 0.2)

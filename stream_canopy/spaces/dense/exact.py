@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from stream_canopy.spaces.base import Flags, Floats, Ints
+from stream_canopy.spaces.base import Flags, Floats, Ints, Neighbours
 from stream_canopy.spaces.compiled import kernel
 from stream_canopy.spaces.lanes import load, load_wide, magnitude, spread, total
 from stream_canopy.spaces.neighbours import sort_rows
@@ -98,8 +98,19 @@ def _measure_all(metric: int, left: Floats, right: Floats, out: Floats) -> None:
                 out[row, column] = distance(metric, left, row, right, column)
 
 
-@kernel
 def confirm(
+    metric: int, points: Floats, centers: Floats, removed: Flags, radius: float, starts: Ints, slots: Ints
+) -> Neighbours:
+    """The candidates that are each row's neighbours. Overwrites `starts` and `slots`."""
+    distances = np.empty(len(slots))
+    longest = _keep_near(metric, points, centers, removed, radius, starts, slots, distances)
+    if longest > 1:
+        sort_rows(starts, slots, distances, longest)
+    return Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]])
+
+
+@kernel
+def _keep_near(
     metric: int,
     points: Floats,
     centers: Floats,
@@ -108,8 +119,8 @@ def confirm(
     starts: Ints,
     slots: Ints,
     distances: Floats,
-) -> None:
-    """Turns each row's candidates, in place, into its neighbours by distance and then slot."""
+) -> int:
+    """Returns the most that any row has."""
     end = first = longest = starts[0]
     width, far = centers.shape[1], centers.size > _CACHED
     for row in range(len(points)):
@@ -124,5 +135,4 @@ def confirm(
             end += (apart < radius) & ~removed[slot]
         first, starts[row + 1] = starts[row + 1], end
         longest = max(longest, end - starts[row])
-    if longest > 1:
-        sort_rows(starts, slots, distances, longest)
+    return longest

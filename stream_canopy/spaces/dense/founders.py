@@ -29,9 +29,9 @@ def meet(
         slots, distances = np.empty(room, np.int64), np.empty(room)
         read = _meet(lens.metric, lens.sums_gaps, *chunk, t1, t2, leaves, founding, starts, slots, distances)
         if read >= 0:
-            return Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]]), tree_work(
-                read, lens.width
-            )
+            sort_rows(starts, slots, distances, len(hopefuls))
+            found = Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]])
+            return found, tree_work(read, lens.width)
         room *= 8
 
 
@@ -52,11 +52,11 @@ def _meet(
     distances: Floats,
 ) -> int:
     """Returns the leaves read, or -1 if `slots` is too short."""
-    hopeful = founded = read = end = longest = starts[0]
+    hopeful = founded = read = end = starts[0]
     for row in range(hopefuls[0], len(points)):
         if end + founded > len(slots):
             return -1
-        limit, first, covered = spread(np.float32(reach[row] if sums_gaps else reach[row] ** 2)), end, False
+        limit, covered = spread(np.float32(reach[row] if sums_gaps else reach[row] ** 2)), False
         for leaf in range((founded + LANES - 1) // LANES):
             bits = at_most(leaf_sums(leaves, leaf, sketches, row, sums_gaps), limit)
             read += 1
@@ -68,7 +68,7 @@ def _meet(
                 end += apart < t1
                 covered |= apart < t2
                 bits &= bits - 1
-        starts[row - hopefuls[0]], longest = end, max(longest, end - first)
+        starts[row - hopefuls[0]] = end
         if hopeful < len(hopefuls) and hopefuls[hopeful] == row:
             if not covered:
                 for at in range(leaves.shape[1]):
@@ -76,5 +76,4 @@ def _meet(
                 founding[founded] = hopeful
                 founded += 1
             hopeful += 1
-    sort_rows(starts, slots, distances, longest)
     return read

@@ -184,11 +184,9 @@ class DenseIndex:
         return stack(parts), sketched, work
 
     def _confirm(self, points: Floats, starts: Ints, slots: Ints, radius: float) -> Neighbours:
-        distances = np.empty(len(slots))
-        exact.confirm(
-            self._geometry.metric, points, self._points, self._removed, radius, starts, slots, distances
+        return exact.confirm(
+            self._geometry.metric, points, self._points, self._removed, radius, starts, slots
         )
-        return Neighbours(starts, slots[: starts[-1]], distances[: starts[-1]])
 
     def _note(self, sieve: Sieve, values: Values, radius: float, found: Neighbours, work: float) -> None:
         """Keeps account of a piece of a search."""

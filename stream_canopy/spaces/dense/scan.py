@@ -77,9 +77,10 @@ class Scan:
         _compare(words, needed, self._blocks[:blocks], self._bias, hits)
         marks = hits[:rows].view(np.int64)
         starts, firsts = np.zeros(rows + 1, np.int64), np.empty(marks.size, np.int32)
-        _gather(marks, marks.ravel(), firsts, starts)
+        filled = marks.ravel()  # written behind the reading
+        _gather(marks, filled, firsts, starts)
         slots = np.empty(starts[-1], np.int64)
-        _list(marks.ravel(), firsts, slots)
+        _list(filled, firsts, slots)
         return Candidates(starts, slots, rows * scan_work(self.size, self.lens.width))
 
     def _on_grid(self, sketches: Sketches, reach: Floats, share: float) -> tuple[Words, Words]:
