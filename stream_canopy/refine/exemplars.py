@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import repeat
 
 import msgspec
 import numpy as np
@@ -11,6 +10,7 @@ from stream_canopy.canopy.centers import Centers
 from stream_canopy.refine.clusters import Labeller, Report
 from stream_canopy.refine.pairs import Meter
 from stream_canopy.refine.restriction import Lists, spread
+from stream_canopy.refine.slots import Places
 from stream_canopy.spaces.base import Ints, Neighbours, Values
 
 ROUNDS = 6  # of adding one exemplar for each cluster of a canopy, before adding every mislabelled record
@@ -34,10 +34,9 @@ class ExemplarLabeller:
 
     def __init__(self, stored: Exemplars) -> None:
         self.stored = stored
-        self._place_of = dict(zip(stored.canopies, range(len(stored.canopies)), strict=True))
+        self._places = Places(stored.canopies)
         self._starts = np.cumsum([0, *stored.counts])
         self._clusters = np.array([*stored.clusters, None], object)
-        self._by_slot: tuple[list[str], Ints] = ([], np.empty(0, np.int64))
         self._unpacked: tuple[Values, Ints] | None = None
 
     @cached_property
@@ -48,7 +47,7 @@ class ExemplarLabeller:
         }
 
     def label(self, centers: Centers, values: Values, joined: Neighbours) -> list[str | None]:
-        places = self._places(centers)[joined.slots]
+        places = self._places.by_slot(centers)[joined.slots]
         covered = np.append(np.flatnonzero(places >= 0), len(places))
         first = covered[np.searchsorted(covered, joined.starts[:-1])]
         rows = np.flatnonzero(first < joined.starts[1:])
@@ -64,16 +63,6 @@ class ExemplarLabeller:
 
     def pack(self) -> bytes:
         return msgspec.msgpack.encode(self.stored)
-
-    def _places(self, centers: Centers) -> Ints:
-        """Each slot's place in `stored.canopies`, or -1. `centers.ids` only grows until it is replaced."""
-        ids, places = self._by_slot
-        if ids is not centers.ids:
-            places = places[:0]
-        if fresh := centers.ids[len(places) :]:
-            places = np.append(places, np.fromiter(map(self._place_of.get, fresh, repeat(-1)), np.int64))
-            self._by_slot = (centers.ids, places)
-        return places
 
     def _nearest(self, centers: Centers, values: Values, places: Ints) -> Ints:
         if self._unpacked is None:
@@ -111,7 +100,7 @@ def labeller_for(
             np.concatenate([rows, np.searchsorted(joined.starts, bare, "right") - 1]),
             0,
         )
-        counts = np.diff(held.starts)
+        counts = held.lengths()
         mixed = np.repeat(counts > 1, counts)
         packed = np.full(len(mixed), b"", object)
         packed[mixed] = np.array(centers.space.pack(values[held.items[mixed]]), object)
@@ -138,7 +127,7 @@ def _condense(meter: Meter, homes: Ints, labels: Ints, slots: int) -> Ints:
         chosen[added], rounds = True, rounds + 1
         chosen |= np.bincount(homes[chosen], minlength=slots)[homes] > MOST_TRIED
         held = Lists.of(homes[chosen], np.flatnonzero(chosen), slots)
-        unsettled = (np.bincount(homes[added], minlength=slots) > 0) & (np.diff(held.starts) > 1)
+        unsettled = (np.bincount(homes[added], minlength=slots) > 0) & (held.lengths() > 1)
         rows = np.flatnonzero(unsettled[homes] & ~chosen)
         wrong = rows[labels[meter.nearest(rows, homes[rows], held)[0]] != labels[rows]] if len(rows) else rows
     return np.flatnonzero(chosen)

@@ -12,6 +12,7 @@ _BUDGET = 3e11
 _WIDE = 64
 _DISTRICTS = 256
 _PROBED = 6
+_AT_ONCE = 1024
 _SEATING_STEPS, _SEATED_FROM = 3, 16_000
 
 
@@ -25,9 +26,12 @@ def memberships(centers: Centers, values: Values) -> tuple[Neighbours, list[str]
     if width <= _WIDE or len(values) * len(centers) * width <= _BUDGET:
         return centers.search(values), []
     slots = centers.live_slots()
-    points = centers.index.values(slots)
-    seats = _seats(centers, points[:_SEATED_FROM])
-    districts = Lists.of(_nearest(centers, points, seats, 1).ravel(), np.arange(len(slots)), len(seats))
+    read = centers.index.values
+    seats = _seats(centers, read(slots[:_SEATED_FROM]))
+    seated = [
+        _nearest(centers, read(some), seats, 1) for some in np.array_split(slots, len(slots) // _AT_ONCE + 1)
+    ]
+    districts = Lists.of(np.concatenate(seated).ravel(), slots, len(seats))
     probed = _nearest(centers, values, seats, min(_PROBED, len(seats)))
     askers = Lists.of(probed.ravel(), np.repeat(np.arange(len(values)), probed.shape[1]), len(seats))
     found = []
@@ -35,9 +39,9 @@ def memberships(centers: Centers, values: Values) -> tuple[Neighbours, list[str]
         *(np.split(items, starts[1:-1]) for starts, items in (districts, askers)), strict=True
     ):
         index = centers.space.index()
-        index.add(points[own])
+        index.add(read(own))
         near = index.search(values[rows], centers.t1)
-        found.append((np.repeat(rows, np.diff(near.starts)), slots[own[near.slots]], near.distances))
+        found.append((np.repeat(rows, np.diff(near.starts)), own[near.slots], near.distances))
     missed = np.setdiff1d(np.arange(len(values)), np.concatenate([rows for rows, _, _ in found]))
     near = centers.search(values[missed])
     found.append((np.repeat(missed, np.diff(near.starts)), near.slots, near.distances))
@@ -67,7 +71,8 @@ def _nearest(centers: Centers, values: Values, seats: Floats, count: int) -> Int
     middle = seats.mean(axis=0)
     targets = seats - middle
     offsets, nearest = np.square(targets).sum(axis=1) / 2 + targets @ middle, []
-    for part in np.array_split(values, len(values) // 1024 + 1):
+    for part in np.array_split(values, len(values) // _AT_ONCE + 1):
         scores = offsets - centers.space.coordinates(part) @ targets.T
-        nearest.append(np.argpartition(scores, count - 1, axis=1)[:, :count].copy())
+        best = scores.argmin(axis=1)[:, None] if count == 1 else np.argpartition(scores, count - 1, axis=1)
+        nearest.append(best[:, :count].copy())
     return np.concatenate(nearest)

@@ -133,18 +133,16 @@ def _fit_mixture(
 def _labeller(centers: Centers, fit: Fit, ids: list[str], memory: Memory) -> PrototypeLabeller:
     """Leaves out the prototypes that no record chose, and the canopies that have no prototype."""
     used = np.bincount(fit.chosen, minlength=len(fit.prototypes.means)) > 0
-    prototypes = fit.prototypes
-    means = prototypes.means
-    if (
-        means.size > 100_000
-        and max(means.max(), -means.min()) < min(1e3 * centers.t2, 1e30)
-        and centers.t2 > 1e-30
-    ):
-        # Rounding that is far below the canopies' scale halves what is stored and held.
-        prototypes = prototypes._replace(means=means.astype(np.float32))
-    prototypes = prototypes.take(np.flatnonzero(used))
+    prototypes = fit.prototypes._replace(means=_narrowed(fit.prototypes.means, centers.t2)).where(used)
     prototypes = prototypes._replace(clusters=renumber(prototypes.clusters))
     kept = used[fit.placed.items]
     slots, rows = np.unique(fit.placed.rows()[kept], return_inverse=True)
     placed = Lists.of(rows, (np.cumsum(used) - 1)[fit.placed.items[kept]], len(slots))
     return PrototypeLabeller(prototypes, ids, [centers.ids[slot] for slot in slots.tolist()], placed, memory)
+
+
+def _narrowed(means: Floats, t2: float) -> Floats:
+    """Many means are stored and held as float32, if that rounding is far below the canopies' scale."""
+    if means.size > 100_000 and t2 > 1e-30 and max(means.max(), -means.min()) < min(1e3 * t2, 1e30):
+        return means.astype(np.float32)
+    return means

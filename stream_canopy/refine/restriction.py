@@ -17,8 +17,8 @@ class Lists(NamedTuple):
     @classmethod
     def of(cls, rows: Ints, items: Ints, count: int) -> "Lists":
         """Puts `items[i]` in row `rows[i]` of `count` rows, keeping their order."""
-        starts = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=count))])
-        return cls(starts, items[np.argsort(rows, kind="stable")])
+        starts = np.zeros(max(count, rows.max(initial=-1) + 1) + 1, np.int64)
+        return cls(starts, items[_counting_order(np.ascontiguousarray(rows, np.int64), starts)])
 
     @classmethod
     def singles(cls, items: Ints) -> "Lists":
@@ -26,7 +26,7 @@ class Lists(NamedTuple):
 
     def heads(self, most: int) -> "Lists":
         """The first `most` items of each row."""
-        if np.diff(self.starts).max(initial=0) <= most:
+        if self.lengths().max(initial=0) <= most:
             return self
         return self.take(np.arange(len(self.starts) - 1), most)
 
@@ -34,9 +34,12 @@ class Lists(NamedTuple):
         starts, places = spread(self.starts, rows, most)
         return Lists(starts, self.items[places])
 
+    def lengths(self) -> Ints:
+        return self.starts[1:] - self.starts[:-1]
+
     def rows(self) -> Ints:
         """The row of each item."""
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+        return np.arange(len(self.starts) - 1).repeat(self.lengths())
 
 
 def spread(starts: Ints, rows: Ints, most: int | None = None) -> tuple[Ints, Ints]:
@@ -63,6 +66,21 @@ def reach(starts: Ints, slots: Ints, inside: Lists) -> Lists:
 def sharing(left: Neighbours, right: Neighbours) -> Lists:
     """For each row of `left`, the rows of `right` that share a canopy with it."""
     return reach(left.starts, left.slots, occupants(right))
+
+
+@kernel
+def _counting_order(rows: Ints, starts: Ints) -> Ints:
+    """The stable order of `rows`. Fills in `starts`."""
+    for row in rows:
+        starts[row + 1] += 1
+    total = 0
+    for row in range(1, len(starts)):
+        starts[row], total = total, total + starts[row]
+    order = np.empty(len(rows), np.int64)
+    for at in range(len(rows)):
+        order[starts[rows[at] + 1]] = at
+        starts[rows[at] + 1] += 1
+    return order
 
 
 @kernel

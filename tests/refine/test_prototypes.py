@@ -184,13 +184,16 @@ def test_the_labeller_follows_canopies_to_their_new_slots():
     assert scene.label([0, 10, 20, 30]) == [None, second, third, None]
 
 
-def test_a_large_labeller_is_stored_in_half_the_room_and_gives_the_same_labels():
+def test_a_large_labeller_is_stored_and_held_in_half_the_room_and_gives_the_same_labels():
     values = np.random.default_rng(0).normal(size=(900, 128))
     local = learnt(values, t1=2, t2=1)
     labeller, centers = local.model.labellers[""], local.model.groups[""]
     packed, joined = labeller.pack(), centers.search(values)
     assert len(packed) < 0.6 * values.nbytes
     assert prototypes.unpack(packed).label(centers, values, joined) == labeller.label(centers, values, joined)
+    assert prototypes.unpack(packed).prototypes.means.nbytes < 0.6 * values.nbytes
+    local.learn(batch_of(values))
+    assert {event["size"] for event in local.refine()} == {2}
 
 
 @pytest.mark.parametrize("method", METHODS)

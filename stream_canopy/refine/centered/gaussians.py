@@ -3,7 +3,7 @@
 import numpy as np
 
 from stream_canopy.refine.centered.geometry import ANY_ORDER, Prototypes, cheapest, renumber
-from stream_canopy.refine.centered.points import Fit, Points
+from stream_canopy.refine.centered.points import STEPS_PER_PLACING, Fit, Points
 from stream_canopy.refine.restriction import Lists, reach
 from stream_canopy.spaces.base import Floats, Ints
 from stream_canopy.spaces.compiled import kernel
@@ -13,12 +13,11 @@ _BUDGET = 5e9
 _MOST_FULL = 16
 _LEAST_VARIANCE = 1e-290  # a share of anything less could round to zero
 _MOST_STAND_INS = 20_000_000
-_STEPS_PER_PLACING = 4
 
 
 def responsibilities(candidates: Lists, costs: Floats) -> tuple[Floats, Floats]:
     """Each candidate's share of its row, and each row's log density. No row may be without a candidate."""
-    firsts, lengths = candidates.starts[:-1], np.diff(candidates.starts)
+    firsts, lengths = candidates.starts[:-1], candidates.lengths()
     costs = np.minimum(costs, np.finfo(np.float64).max)
     least = np.minimum.reduceat(costs, firsts)
     shares = np.exp((np.repeat(least, lengths) - costs) / 2)
@@ -28,7 +27,7 @@ def responsibilities(candidates: Lists, costs: Floats) -> tuple[Floats, Floats]:
 
 def soft_means(points: Points, mixture: Prototypes, candidates: Lists, costs: Floats) -> Floats:
     """Where one step would put each Gaussian. A point may be without a candidate."""
-    lengths = np.diff(candidates.starts)
+    lengths = candidates.lengths()
     masses = responsibilities(candidates.take(np.flatnonzero(lengths)), costs)[0]
     masses *= np.repeat(points.weights, lengths)
     return _weigh(points.rows, candidates, masses, mixture.means.astype(np.float64))[2]
@@ -71,12 +70,12 @@ def expect_maximise(
         rows = np.concatenate([rows, points.centers.space.coordinates(points.centers.index.values(slots))])
     density, spent = -np.inf, 0
     for step in range(steps):
-        if step % _STEPS_PER_PLACING == 0:
+        if step % STEPS_PER_PLACING == 0:
             candidates = points.candidates(points.place(mixture.means, chosen))
         costs = points.costs(mixture, candidates)
         chosen = cheapest(candidates, costs)[0]
         masses, densities = responsibilities(candidates, costs)
-        pairs, masses = candidates, masses * np.repeat(shares, np.diff(candidates.starts))
+        pairs, masses = candidates, masses * np.repeat(shares, candidates.lengths())
         if outside:
             pairs, masses = _stand_ins(points, rows[len(points) :], homes, mixture, candidates, masses)
         mixture = _maximise(rows, pairs, masses, keep, added, mixture.means)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_canopy.refine.restriction import Lists
-from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.spaces.base import Flags, Floats, Ints
 from stream_canopy.spaces.compiled import kernel
 
 # Lets sums run in SIMD lanes while infinities keep their meaning.
@@ -34,7 +34,9 @@ class Prototypes(NamedTuple):
     def gaussian(self) -> bool:
         return self.factors.shape[1] > 0
 
-    def take(self, chosen: Ints) -> "Prototypes":
+    def where(self, chosen: Flags) -> "Prototypes":
+        if chosen.all():
+            return self
         return Prototypes(
             self.means[chosen], self.clusters[chosen], self.factors[chosen], self.offsets[chosen]
         )
@@ -66,7 +68,7 @@ def squared_gaps(rows: Floats, means: Floats, labels: Ints) -> Floats:
 
 def renumber(labels: Ints) -> Ints:
     """The same grouping and order with no unused number."""
-    return (np.cumsum(np.bincount(labels) > 0) - 1)[labels]
+    return ((np.bincount(labels) > 0).cumsum() - 1)[labels]
 
 
 def members(labels: Ints) -> Lists:

@@ -12,6 +12,7 @@ from stream_canopy.refine.centered.geometry import Prototypes, cheapest
 from stream_canopy.refine.centered.points import coordinates, nearest_canopies
 from stream_canopy.refine.centered.standing import Memory
 from stream_canopy.refine.restriction import Lists, reach
+from stream_canopy.refine.slots import Places
 from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 
 _LEAST_SHARE = 1e-6
@@ -42,8 +43,7 @@ class PrototypeLabeller:
         self.prototypes, self.memory = prototypes, memory
         self._clusters, self._canopies, self._placed = clusters, canopies, placed
         self._names = np.array([*clusters, None], object)[np.append(prototypes.clusters, -1)]
-        # The `Centers.ids` last seen, and for each of its slots the row of `placed`.
-        self._slots: tuple[list[str], Ints] = [], np.empty(0, np.int64)
+        self._places = Places(canopies)
 
     @cached_property
     def sole_clusters(self) -> dict[str, str]:
@@ -55,7 +55,7 @@ class PrototypeLabeller:
 
     def label(self, centers: Centers, values: Values, joined: Neighbours) -> list[str | None]:
         candidates = self.candidates(centers, nearest_canopies(joined))
-        lengths = np.diff(candidates.starts)
+        lengths = candidates.lengths()
         chosen = np.where(lengths > 0, np.append(candidates.items, -1)[candidates.starts[:-1]], -1)
         if len(contested := np.flatnonzero(lengths > 1)):
             if 2 * len(contested) > len(values):
@@ -71,7 +71,7 @@ class PrototypeLabeller:
         if not self.prototypes.gaussian:
             return [{} if name is None else {name: 1.0} for name in self.label(centers, values, joined)]
         candidates = self.candidates(centers, nearest_canopies(joined))
-        covered = candidates.take(np.flatnonzero(np.diff(candidates.starts)))
+        covered = candidates.take(np.flatnonzero(candidates.lengths()))
         shares = responsibilities(covered, self.prototypes.costs(coordinates(centers, values), candidates))[0]
         rows = candidates.rows()
         order = np.lexsort((candidates.items, -shares, rows))
@@ -84,21 +84,10 @@ class PrototypeLabeller:
         ]
 
     def candidates(self, centers: Centers, canopies: Lists) -> Lists:
-        ids, rows = self._slots
-        if ids is not centers.ids:
-            rows = rows[:0]
-        if len(rows) < len(centers.ids):
-            added = [self._row_of.get(canopy, -1) for canopy in centers.ids[len(rows) :]]
-            rows = np.append(rows, added)
-            self._slots = centers.ids, rows
-        return reach(canopies.starts, rows[canopies.items], self._placed)
+        return reach(canopies.starts, self._places.by_slot(centers)[canopies.items], self._placed)
 
     def _choose(self, rows: Floats, candidates: Lists) -> Ints:
         return cheapest(candidates, self.prototypes.costs(rows, candidates))[0]
-
-    @cached_property
-    def _row_of(self) -> dict[str, int]:
-        return dict(zip(self._canopies, range(len(self._canopies)), strict=True))
 
     def pack(self) -> bytes:
         means, owners, factors, offsets = self.prototypes

@@ -3,12 +3,10 @@
 import numpy as np
 
 from stream_canopy.refine.centered.geometry import Prototypes, cheapest, squared_gaps
-from stream_canopy.refine.centered.points import Fit, Points
-from stream_canopy.spaces.base import Floats, Ints
+from stream_canopy.refine.centered.points import STEPS_PER_PLACING, Fit, Points
+from stream_canopy.spaces.base import Flags, Floats, Ints
 
 _BUDGET = 1e10
-# Prototypes move little in one step, and finding their canopies costs more than the step.
-_STEPS_PER_PLACING = 4
 # A mean has moved once its squared shift passes this share of its points' variance, plus sampling noise.
 _SLACK = 0.005
 
@@ -23,7 +21,7 @@ def lloyd(
 ) -> Fit:
     """Steps from `means`, placed by `chosen`, until the error falls by less than `tolerance` of itself.
 
-    In a `steady` run a prototype keeps its place unless its points have clearly moved.
+    That overwrites `means`. In a `steady` run a prototype stays unless its points have clearly moved.
     """
     error, spent, since_placing = np.inf, 0, 0
     for _ in range(steps):
@@ -32,22 +30,21 @@ def lloyd(
         costs = points.costs(Prototypes.at(means), candidates)
         chosen, least = cheapest(candidates, costs)
         before, error = error, float(points.weights @ least)
-        means = follow(points, means, chosen, steady)
+        follow(points, means, chosen, steady)
         spent += len(costs) * (points.width + 16)
         # A step may stall only because a border has reached the end of the canopies its prototype was in.
         stalled = error >= before * (1 - tolerance)
         if (stalled and since_placing == 0) or spent > _BUDGET:
             break
-        since_placing = 0 if stalled else (since_placing + 1) % _STEPS_PER_PLACING
+        since_placing = 0 if stalled else (since_placing + 1) % STEPS_PER_PLACING
     return points.assign(Prototypes.at(means), chosen)
 
 
-def follow(points: Points, means: Floats, chosen: Ints, steady: bool) -> Floats:
-    """Moves each prototype that has points to their mean."""
+def follow(points: Points, means: Floats, chosen: Ints, steady: bool, mobile: Flags | bool = True) -> None:
+    """Moves each `mobile` prototype that has points to their mean, in place."""
     weights, targets = points.moments(chosen, len(means))
     moves = np.greater(*shifts(points, means, targets, chosen)) if steady else weights > 0
-    np.copyto(targets, means, where=~moves[:, None])
-    return targets
+    np.copyto(means, targets, where=(moves & mobile)[:, None])
 
 
 def shifts(points: Points, means: Floats, targets: Floats, chosen: Ints) -> tuple[Floats, Floats]:

@@ -10,6 +10,7 @@ from stream_canopy.refine.centered.points import Points
 from stream_canopy.refine.centered.valleys import MOST_WHITENED, valleys
 from stream_canopy.refine.restriction import Lists
 from stream_canopy.spaces.base import Flags, Floats, Ints
+from stream_canopy.spaces.compiled import kernel
 
 _BUDGET = 1e10
 # A pair that was found apart is judged again once either part has grown by this factor.
@@ -43,6 +44,8 @@ def merge(points: Points, labels: Ints, edges: Ints, evidence: Evidence, standin
     A pair with no valley merges, and the border of any other moves to the valley's floor. Two parts with
     `standing` points keep their border, and need only a faint valley to stay apart; none if one is resting.
     """
+    if (edges[0] == edges[1]).all():
+        return labels
     graph = _Graph(points, labels, edges, standing)
     for size, most in _CRUMBS.items():
         graph.sweep(size, most)
@@ -65,7 +68,7 @@ class _Graph:
 
     def sweep(self, size: int, most: int) -> None:
         """Sends all the parts of up to `size` points along their cheapest edges at once."""
-        if np.count_nonzero(self.sizes <= size) <= most:
+        if len(self.sizes) <= most or np.count_nonzero(self.sizes <= size) <= most:
             return
         order = np.argsort(self._costs(np.arange(len(self.spans))), kind="stable")
         ends, others = self.edges[:, order].T.ravel(), self.edges[::-1, order].T.ravel()
@@ -79,6 +82,8 @@ class _Graph:
 
     def next_pairs(self) -> Ints:
         """The edges that are due a judgement and are the cheapest such edge at both their ends."""
+        if not len(self.spans):
+            return self.edges[0]
         grown = self.weights[self.edges] > _GROWTH * self.judged_at
         due = np.flatnonzero((grown[0] | grown[1]) & (self.standing[self.edges].sum(axis=0) <= RESTING))
         lows, highs = self.edges[:, due]
@@ -175,11 +180,23 @@ class _Graph:
 
 def _distinct(edges: Ints, contacts: Floats) -> tuple[Ints, Ints, Floats]:
     """Each pair of different labels once, in order and the lower first; where it first came; its contacts."""
-    low, high = np.minimum(*edges), np.maximum(*edges)
-    _, firsts, pairs = np.unique(low << 32 | high, return_index=True, return_inverse=True)
-    proper = low[firsts] != high[firsts]
-    firsts, totals = firsts[proper], np.bincount(pairs, contacts).astype(np.float64)[proper]
-    return np.stack([low[firsts], high[firsts]]), firsts, totals
+    keys = np.minimum(*edges) << 32 | np.maximum(*edges)
+    found = np.empty((2, len(keys)), np.int64), np.empty(len(keys), np.int64), np.zeros(len(keys))
+    count = _add_runs(keys, keys.argsort(kind="stable"), contacts, *found)
+    return found[0][:, :count].copy(), found[1][:count], found[2][:count]
+
+
+@kernel
+def _add_runs(keys: Ints, order: Ints, contacts: Floats, edges: Ints, firsts: Ints, totals: Floats) -> int:
+    count, last = 0, -1
+    for at in order:
+        low, high = keys[at] >> 32, keys[at] & 0xFFFFFFFF
+        if low != high:
+            if keys[at] != last:
+                edges[0, count], edges[1, count], firsts[count], last = low, high, at, keys[at]
+                count += 1
+            totals[count - 1] += contacts[at]
+    return count
 
 
 def _valleys_near_and_far(
@@ -191,7 +208,7 @@ def _valleys_near_and_far(
     one after another.
     """
     side = sides.rows()
-    sizes = np.diff(sides.starts).reshape(-1, 2)
+    sizes = sides.lengths().reshape(-1, 2)
     strengths, beyond = valleys(rows, masses, sides, depth)
     points.count(len(side))
     room = _LOPSIDED * sizes.min(axis=1)

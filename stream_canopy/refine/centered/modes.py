@@ -25,7 +25,7 @@ _MANY_PARTS = 12
 _SURE_SIZE = 1000  # points enough for a part to show its own valleys
 _MOSTLY = 0.75
 _RUN_TOGETHER = 2.5  # the growth of the largest of the parts under that size
-_FEWEST_TO_HOST = 8
+_FEWEST_TO_HOST, _FAR_LARGER = 8, 4
 _STRAY_PASSES = 6
 _STRAY_BUDGET = 2e9
 # A host is judged against one part at a time. In many dimensions a loose one has all the others in its tail.
@@ -161,20 +161,19 @@ def _strays(points: Points, labels: Ints) -> Ints:
 
     The tail reaches twice as far as the farthest point.
     """
-    weights, means = points.moments(labels)
-    reach = np.zeros(len(means))
-    np.maximum.at(reach, labels, 4 * points.gaps(means, labels))
-    sizeable = np.bincount(labels) >= _FEWEST_TO_HOST
-    hosts = np.flatnonzero(sizeable)
-    hosts = hosts[np.argsort(-weights[hosts], kind="stable")][: max(1, int(_STRAY_BUDGET / means.size))]
+    weights, sizeable = np.bincount(labels, points.weights), np.bincount(labels) >= _FEWEST_TO_HOST
+    hosts = np.flatnonzero(sizeable & (weights >= _FAR_LARGER * weights.min()))
     if not len(hosts):
         return np.empty((2, 0), np.int64)
+    means, reach = points.moments(labels).means, np.zeros(len(weights))
+    np.maximum.at(reach, labels, 4 * points.gaps(means, labels))
+    hosts = hosts[np.argsort(-weights[hosts], kind="stable")][: max(1, int(_STRAY_BUDGET / means.size))]
     means -= means[hosts[0]]
     lengths, larger = np.einsum("ij,ij->i", means, means), means[hosts].T
     nearest, least = np.empty(len(means), np.int64), np.empty(len(means))
     for parts in np.array_split(np.arange(len(means)), len(means) * len(hosts) // 1_000_000 + 1):
         gaps = lengths[parts, None] + lengths[hosts] - 2 * means[parts] @ larger
-        gaps[(gaps >= reach[hosts]) | (4 * weights[parts, None] > weights[hosts])] = np.inf
+        gaps[(gaps >= reach[hosts]) | (_FAR_LARGER * weights[parts, None] > weights[hosts])] = np.inf
         nearest[parts], least[parts] = hosts[gaps.argmin(axis=1)], gaps.min(axis=1)
     points.count(len(means) * len(hosts))
     guests = np.argsort(least, kind="stable")[: np.count_nonzero(least < np.inf)]

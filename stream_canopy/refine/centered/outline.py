@@ -18,6 +18,7 @@ _MOST_LOST, _NOISE = 0.01, 1.0
 # over the fourth root of the points on one side.
 _BORDER = 0.4
 _MOST_TRIES = 8
+_AT_ONCE = 10_000  # prototypes copied
 
 
 def outline(points: Points, modes: Modes, earlier: Earlier | None) -> Fit:
@@ -34,9 +35,11 @@ def outline(points: Points, modes: Modes, earlier: Earlier | None) -> Fit:
         firsts, chosen = np.unique(keys, return_index=True, return_inverse=True)[1:]
         clusters, means = labels[firsts], points.moments(chosen).means
         if earlier:
-            old = ways[clusters] <= _KEPT
-            means[old] = earlier.prototypes.means[kept[firsts[old]]]
-            means = np.where((ways[clusters] == _KEPT)[:, None], follow(points, means, chosen, True), means)
+            for old in np.array_split(
+                olds := np.flatnonzero(ways[clusters] <= _KEPT), len(olds) // _AT_ONCE + 1
+            ):
+                means[old] = earlier.prototypes.means[kept[firsts[old]]]
+            follow(points, means, chosen, steady=True, mobile=ways[clusters] == _KEPT)
         fit = points.assign(Prototypes.at(means, clusters), chosen)
         lost = fit.labels != labels
         if (loss := points.weights @ lost) < least:

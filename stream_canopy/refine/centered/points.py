@@ -16,6 +16,8 @@ from stream_canopy.spaces.base import Floats, Ints, Neighbours, Values
 _MOST_CANOPIES = 8
 # Budgets are in multiplications, so that the result does not depend on the machine.
 _SEARCH_BUDGET = 2e8
+# Prototypes move little in one step, and finding their canopies costs more than the step.
+STEPS_PER_PLACING = 4
 # A column with fewer distinct values holds categories, not rounded measurements.
 _FEWEST_LEVELS = 5
 _LEADING_AXES = 48
@@ -49,6 +51,8 @@ def _thin(rows: Floats) -> tuple[Ints, Ints] | None:
     A record sent ten times is no more evidence of a mode than one sent once. One that comes far more often
     than the others keeps copies in proportion.
     """
+    if len(rows) < FEW_DISTINCT:
+        return None
     factors = np.random.default_rng(0).integers(2**63, size=2 * rows.shape[1], dtype=np.uint64)
     hashes = np.einsum("ij,j->i", rows.view(np.uint32), factors)
     _, which, counts = np.unique(hashes, return_inverse=True, return_counts=True)
@@ -162,6 +166,6 @@ class Points:
         candidates = self.candidates(placed)
         costs = self.costs(prototypes, candidates)
         chosen = cheapest(candidates, costs)[0]
-        costs[candidates.items == np.repeat(chosen, np.diff(candidates.starts))] = np.inf
+        costs[candidates.items == np.repeat(chosen, candidates.lengths())] = np.inf
         runner_up, next_least = cheapest(candidates, costs)
         return Fit(prototypes, placed, chosen, np.where(next_least < np.inf, runner_up, -1))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_canopy.refine.centered.geometry import ANY_ORDER, members, moments, renumber, roots
+from stream_canopy.refine.centered.geometry import ANY_ORDER, members, renumber, roots
 from stream_canopy.refine.centered.points import Points
 from stream_canopy.spaces.base import Flags, Floats, Ints
 from stream_canopy.spaces.compiled import kernel
@@ -62,26 +62,62 @@ def _merge_cheapest(points: Points, labels: Ints, count: int) -> Ints:
 
 def _halves(rows: Floats, weights: Floats, labels: Ints, wanted: Flags) -> tuple[Flags, Floats]:
     """2-means inside each wanted part: each row's half, and the squared error that the cut saves."""
-    active = np.flatnonzero(wanted[labels])
-    rows, weights, parts = rows[active], weights[active], labels[active]
-    anchors = moments(rows, weights, parts, len(wanted)).means
-    gaps = rows - anchors[parts]
-    lengths = np.einsum("ij,ij->i", gaps, gaps)
-    farthest = np.zeros(len(wanted))
-    np.maximum.at(farthest, parts, lengths)
-    axes, ends = np.zeros_like(anchors), np.flatnonzero(lengths == farthest[parts])
-    axes[parts[ends]] = gaps[ends]
-    middles = np.zeros(len(wanted))
-    for _ in range(_BISECTING_STEPS):
-        above = np.einsum("ij,ij->i", gaps, axes[parts]) > middles[parts]
-        masses, means = moments(gaps, weights, 2 * parts + above, 2 * len(wanted))
-        axes = means[1::2] - means[::2]
-        middles = np.einsum("ij,ij->i", axes, means[1::2] + means[::2]) / 2
-    low, high = masses[::2], masses[1::2]
-    gains = low * high / np.maximum(low + high, 1e-300) * np.einsum("ij,ij->i", axes, axes)
-    upper = np.zeros(len(labels), bool)
-    upper[active] = above & (gains > 0)[parts]
+    upper, gains = np.zeros(len(labels), bool), np.zeros(len(wanted))
+    _bisect(rows, weights, *members(labels), wanted, upper, gains)
     return upper, gains
+
+
+@kernel(fastmath=ANY_ORDER)
+def _bisect(
+    rows: Floats, weights: Floats, starts: Ints, items: Ints, wanted: Flags, upper: Flags, gains: Floats
+) -> None:
+    """The first cut is through the part's mean, across the way to its farthest row."""
+    width = rows.shape[1]
+    anchor, axis, masses, sums = np.empty(width), np.empty(width), np.empty(2), np.empty((2, width))
+    for part in range(len(wanted)):
+        if not wanted[part]:
+            continue
+        own, total, anchor[:] = items[starts[part] : starts[part + 1]], 0.0, 0.0
+        for row in own:
+            total += weights[row]
+        for row in own:
+            share = weights[row] / total
+            for column in range(width):
+                anchor[column] += share * rows[row, column]
+        farthest, longest, middle = own[0], 0.0, 0.0
+        for row in own:
+            length = 0.0
+            for column in range(width):
+                length += (rows[row, column] - anchor[column]) ** 2
+            if length >= longest:
+                farthest, longest = row, length
+        for column in range(width):
+            axis[column] = rows[farthest, column] - anchor[column]
+        for step in range(_BISECTING_STEPS):
+            masses[:], sums[:], changes = 0.0, 0.0, 0
+            for row in own:
+                along = 0.0
+                for column in range(width):
+                    along += (rows[row, column] - anchor[column]) * axis[column]
+                side = along > middle
+                changes += side != upper[row]
+                upper[row], share = side, weights[row] / total
+                masses[int(side)] += share
+                for column in range(width):
+                    sums[int(side), column] += share * (rows[row, column] - anchor[column])
+            middle = gains[part] = 0.0
+            if masses[0] == 0 or masses[1] == 0:
+                break
+            for column in range(width):
+                low, high = sums[0, column] / masses[0], sums[1, column] / masses[1]
+                axis[column] = high - low
+                middle += (high - low) * (high + low) / 2
+                gains[part] += total * masses[0] * masses[1] * (high - low) ** 2
+            if step and not changes:
+                break
+        if not gains[part] > 0:
+            for row in own:
+                upper[row] = False
 
 
 @kernel(fastmath=ANY_ORDER)
