@@ -44,14 +44,16 @@ class _Reforms:
     def __init__(self, points: Points, fit: Fit, earlier: Earlier) -> None:
         self._points, self._fit, self._earlier = points, fit, earlier
         self._before, self._shares = earlier.labels, points.weights / points.weights.sum()
-        self._settled = (self._before >= 0) & ~earlier.outlying
+        steady = np.append(~earlier.changed, False)[self._before]
+        self._settled = steady & ~earlier.outlying
         self.news = fit.prototypes.clusters.max() + 1
         self.of, self.ids = self._match(fit.labels, self.news)
         of_new, of_old = np.split(self.of, [self.news])
         made, ended = (np.bincount(side, minlength=self.of.max() + 1) for side in (of_new, of_old))
-        changed, unfit = (
-            np.bincount(of_old, own, len(made)) > 0 for own in (earlier.changed, ~earlier.fitting)
-        )
+        unfit = np.bincount(of_old, ~earlier.fitting, len(made)) > 0
+        # A speck that has changed does not free the large cluster that it joins.
+        votes = np.bincount(self._before + 1, np.where(steady, -self._shares, self._shares), len(of_old) + 1)
+        changed = np.bincount(of_old, votes[1:], len(made)) > 0
         self._free = changed | (ended == 0) | (made == 0) | (earlier.memory.is_guess & (made > ended))
         self.regroups: Flags = made + ended > 2
         self.wanted: Flags = self._free | unfit | self.regroups
