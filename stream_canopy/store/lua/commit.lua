@@ -76,7 +76,7 @@ end
 local canopies, size, clock, half_life = request.canopies, request.places, request.now, request.half_life
 local before = get_many(key.stats, canopies)
 local stats, counts, samples, totals = {}, {}, {}, {}
-local sums, offers = request.sums, request.offers
+local sums, offers, suffixes, filled = request.sums, request.offers, {}, 0
 local offer, owner, rank, luck = 1, struct.unpack('<ddd', offers)
 local floor, min, max, pack_numbers, unpack_numbers = math.floor, math.min, math.max, struct.pack, struct.unpack
 for at, canopy in ipairs(canopies) do
@@ -91,8 +91,10 @@ for at, canopy in ipairs(canopies) do
     local nth = weight + rank
     local place = held < min(nth, size) and held or floor(luck * nth)
     if place < size then
-      samples[#samples + 1] = canopy .. ':' .. place
-      samples[#samples + 1] = ARGV[offer + 1]
+      suffixes[place] = suffixes[place] or ':' .. place -- writing a number is the dearest step here
+      filled = filled + 2
+      samples[filled - 1] = canopy .. suffixes[place]
+      samples[filled] = ARGV[offer + 1]
       held = max(held, place + 1)
     end
     owner, rank, luck = unpack_numbers('<ddd', offers, offer * 24 + 1)
