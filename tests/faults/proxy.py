@@ -1,10 +1,14 @@
 """A TCP relay in front of Redis that can lose a commit's reply, or turn to another server."""
 
+import re
 import socket
 import threading
 from contextlib import suppress
 
 from tests.servers.process import HOST
+
+# The reply to a commit that was stored, with the totals of at least one canopy.
+_STORED = re.compile(rb"\*\d+\r\n:3\r\n(:\d+\r\n)*\$[1-9]")
 
 
 class Proxy:
@@ -34,8 +38,7 @@ class Proxy:
     def _relay(self, source, sink):
         with suppress(OSError), source:
             while data := source.recv(1 << 18):
-                # A commit that was stored, with the totals of at least one canopy.
-                if self.replies_to_lose and data.startswith(b"*4\r\n:3\r\n") and b"$0\r\n" not in data[:24]:
+                if self.replies_to_lose and _STORED.match(data):
                     self.replies_to_lose -= 1
                     break
                 sink.sendall(data)
