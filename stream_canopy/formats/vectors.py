@@ -6,7 +6,7 @@ A layout is learnt from a few messages of each batch. Any message that strays fr
 
 import struct
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
@@ -26,7 +26,7 @@ from stream_canopy.spaces.numeric import widened
 _FEWEST_MESSAGES = 32
 _SAMPLES = 3
 _MOST_KEYS = 1024
-_FLOATS_AT_ONCE = 8192  # decoded Python floats that still fit the CPU's cache
+_FLOATS_AT_ONCE = 8192  # so that what is decoded still fits the CPU's cache
 _MSGPACK_FLOATS = {0xCA: ">f4", 0xCB: ">f8"}
 _BOXED = ("list", "fields")  # the forms that decode to Python floats
 
@@ -93,20 +93,18 @@ class _Layout:
 
     def parse(self, payloads: Sequence[bytes]) -> tuple[Documents, Ints]:
         fits = np.ones(len(payloads), np.bool_)
-        vectors: list[Any] = []
+        packed: list[bytes] = []
         others: dict[str, list[Any]] = {key: [] for key in self._getters}
-        pack, boxed = struct.Struct(f"{self._size}d").pack, self._form in _BOXED
-        step = max(1, _FLOATS_AT_ONCE // self._size) if boxed else len(payloads)
+        step = max(1, _FLOATS_AT_ONCE // self._size)
         for start in range(0, len(payloads), step):
             messages, errors = attempt_each(self._decode, payloads[start : start + step])
             if errors:
                 fits[[start + position for position in errors]] = False
                 messages = list(filter(None, messages))
-            sent = map(self._numbers, messages)
-            vectors.extend(starmap(pack, sent) if boxed else sent)
+            packed.append(self._packed(map(self._numbers, messages)))
             for key, getter in self._getters.items():
                 others[key].extend(map(getter, messages))
-        matrix, sound = self._matrix(vectors)
+        matrix, sound = self._matrix(b"".join(packed))
         for column in others.values():
             sound[too_deep(column, NESTING - 1)] = False
         positions = np.flatnonzero(fits)
@@ -120,23 +118,38 @@ class _Layout:
             else (documents.take(np.flatnonzero(sound)), positions[sound])
         )
 
-    def _matrix(self, vectors: list[Any]) -> tuple[Floats, Flags]:
+    def _packed(self, vectors: Iterable[Any]) -> bytes:
+        """End to end, each at one length."""
+        if self._form in _BOXED:
+            vectors = starmap(struct.Struct(f"{self._size}d").pack, vectors)
+        elif self._form != "bin":
+            vectors, length = list(vectors), _array(self._size, self._form).itemsize
+            if set(map(len, vectors)) != {length}:
+                vectors = [raw if len(raw) == length else bytes(length) for raw in vectors]
+        return b"".join(vectors)
+
+    def _matrix(self, packed: bytes) -> tuple[Floats, Flags]:
         """Also which rows really are `size` numbers."""
         if self._form in ("bin", *_BOXED):
-            joined = b"".join(vectors)
-            flat = widened(joined) if self._form == "bin" else np.frombuffer(joined, np.float64)
-            return flat.reshape(-1, self._size), np.ones(len(vectors), np.bool_)
-        head = msgspec.msgpack.encode([None] * self._size)[: -self._size]
+            flat = widened(packed) if self._form == "bin" else np.frombuffer(packed, np.float64)
+            return flat.reshape(-1, self._size), np.ones(len(flat) // self._size, np.bool_)
+        rows = np.frombuffer(packed, _array(self._size, self._form))
         tag = next(tag for tag, form in _MSGPACK_FLOATS.items() if form == self._form)
-        array = np.dtype(
-            [("head", "u1", (len(head),)), ("items", [("tag", "u1"), ("value", self._form)], (self._size,))]
+        sound = (rows["head"] == list(_head(self._size))).all(axis=1) & (rows["items"]["tag"] == tag).all(
+            axis=1
         )
-        if set(map(len, vectors)) != {array.itemsize}:
-            vectors = [raw if len(raw) == array.itemsize else bytes(array.itemsize) for raw in vectors]
-        rows = np.frombuffer(b"".join(vectors), array)
-        sound = (rows["head"] == list(head)).all(axis=1) & (rows["items"]["tag"] == tag).all(axis=1)
         with np.errstate(invalid="ignore"):  # a signalling NaN
             return rows["items"]["value"].astype(np.float64), sound
+
+
+def _head(size: int) -> bytes:
+    return msgspec.msgpack.encode([None] * size)[:-size]
+
+
+def _array(size: int, form: str) -> np.dtype:
+    return np.dtype(
+        [("head", "u1", (len(_head(size)),)), ("items", [("tag", "u1"), ("value", form)], (size,))]
+    )
 
 
 _layout = lru_cache(maxsize=32)(_Layout)
