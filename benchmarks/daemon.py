@@ -80,12 +80,17 @@ def latency(make, options):
         fill(model, vectors[:50_000], first=len(vectors))
         with worker(model):
             wait_until(lambda model=model: records(model) == 50_000 and model.clusters(), "the start", 300)
-            before = int(model.redis.hget(model.key("head"), "revision"))
+            before = latest_version(model)
             delays = measure_delays(model, vectors[50_000:], per_second)
-            refinements = int(model.redis.hget(model.key("head"), "revision")) - before
+            refinements = latest_version(model) - before
         shown = (f"{1000 * delay:.0f} ms" for delay in np.percentile(delays, [50, 99, 100]))
         table.rows.append((f"{per_second:,}", refinements, *shown))
     return table
+
+
+def latest_version(model):
+    """Some cluster changes in every refinement, so this counts them."""
+    return max(event["version"] for event in model.clusters().values())
 
 
 def measure_delays(model, vectors, per_second):
