@@ -1,6 +1,5 @@
 """Upsert mode on generated people as the model grows, and agglomerative merging beside scikit-learn."""
 
-import gc
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -20,6 +19,7 @@ from stream_canopy.engine.change import Change
 from stream_canopy.engine.kept import KeptModel
 from stream_canopy.engine.local import LocalModel
 from stream_canopy.engine.shape import Shape, settle
+from stream_canopy.memory import tune_process
 from stream_canopy.refine.clusters import ClusterEvent, is_live
 from stream_canopy.spaces.documents import Documents
 from tests.servers.process import wait_until
@@ -99,7 +99,7 @@ def _packed(rows: list[dict[str, Any]]) -> list[bytes]:
 
 
 def _grow(size: int, first: list[bytes], later: list[bytes], changed: list[bytes]) -> list[str]:
-    gc.set_threshold(200_000)  # as the commands do
+    tune_process()  # as the commands do
     warmup = [row for packed in first[:2] for row in msgspec.msgpack.decode(packed)]
     shape = settle(config.build({"input": {"kind": "record"}}), Documents(warmup))
     _Engine(shape).take(changed)  # loads the kernels

@@ -11,6 +11,7 @@ import click
 
 from stream_canopy.cli.common import printable
 from stream_canopy.errors import CanopyError
+from stream_canopy.memory import tune_process
 
 # command -> its module in this package, where the function is named `<command>_command`
 _COMMANDS = {
@@ -47,10 +48,9 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Commands make objects by the million and few cycles, so collecting mostly costs time, at exit too.
         ctx.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        tune_process()
+        atexit.register(gc.freeze)  # spares a last collection
         try:
             return super().invoke(ctx)
         except CanopyError as error:

@@ -31,8 +31,6 @@ def file_options(command: Callable[..., Any]) -> Callable[..., Any]:
     def gather_and_call(*settings: Any, format: str | None, encoding: str, decimal: str, **rest: Any) -> Any:
         from stream_canopy.formats.files import FileOptions
 
-        # Having freed one large block, glibc reuses smaller ones and no longer maps each piece's pages anew.
-        bytes(30 << 20)
         return command(*settings, options=FileOptions(format, encoding, _MARKS.get(decimal)), **rest)
 
     return gather_and_call

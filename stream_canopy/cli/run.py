@@ -21,12 +21,10 @@ def run_command(settings: Settings, until_idle: bool) -> None:
     """Cluster the input topic. Start more of these to share its partitions."""
     from stream_canopy.service import logs
     from stream_canopy.service.daemon import open_worker
-    from stream_canopy.service.refiner import tune_memory
 
     logs.configure(settings.monitor.log_format)
     worker = open_worker(settings)
     stop_on_signals(worker)
-    tune_memory()
     sys.setswitchinterval(0.0005)  # each step of a transaction waits for the loop to let go of the GIL
     with _monitoring(settings, worker):
         worker.run(until_idle)

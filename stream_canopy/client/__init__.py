@@ -9,7 +9,6 @@ import msgspec
 
 from stream_canopy import config
 from stream_canopy.client import events as stream
-from stream_canopy.client.bulk import uncollected
 from stream_canopy.client.canopies import Canopies
 from stream_canopy.client.clusters import Clusters, Snapshot
 from stream_canopy.client.ordering import Order, page
@@ -17,6 +16,7 @@ from stream_canopy.client.pending import Refinements
 from stream_canopy.client.status import read_status
 from stream_canopy.config import Settings
 from stream_canopy.errors import CanopyError, InputError
+from stream_canopy.memory import uncollected
 from stream_canopy.store.connection import Store
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from stream_canopy.client.bulk import uncollected
 from stream_canopy.client.pending import Refinements
 from stream_canopy.engine.change import Plan
 from stream_canopy.engine.model import Model
+from stream_canopy.memory import uncollected
 from stream_canopy.refine.clusters import Labeller
 from stream_canopy.refine.entry import unpack_labeller
 from stream_canopy.store.connection import Store

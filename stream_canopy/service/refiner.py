@@ -1,6 +1,5 @@
 """Runs jobs in a process of their own, so that no refinement can hold up the loop or its heartbeats."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from stream_canopy.config import Settings
 from stream_canopy.errors import CanopyError, Unavailable
+from stream_canopy.memory import tune_process
 from stream_canopy.service import logs
 from stream_canopy.service.jobs import Jobs
 from stream_canopy.service.partitions import Progress
@@ -81,20 +81,12 @@ class RefinerProcess:
             self._child = None
 
 
-def tune_memory() -> None:
-    """Batches and refinements make objects by the ten thousand and no cycles, so collecting is waste."""
-    gc.freeze()
-    gc.set_threshold(200_000)
-    # Once glibc has freed a block this large, it reuses smaller ones and spares their page faults.
-    bytes(30 << 20)
-
-
 def _serve(settings: Settings, pipe: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # these are for the worker, which ends this process
         signal.signal(number, signal.SIG_IGN)
     os.nice(5)
     logs.configure(settings.monitor.log_format)
-    tune_memory()
+    tune_process()
     jobs = Jobs(settings, Store(settings))
     with suppress(EOFError, OSError):  # the worker has died
         while True:

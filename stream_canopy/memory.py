@@ -1,8 +1,15 @@
-"""For reads that make objects by the hundred thousand."""
+"""Batches, refinements and listings make objects by the hundred thousand, and hardly any cycles."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def tune_process() -> None:
+    """For the project's own processes, and never for a program that imports it."""
+    gc.set_threshold(200_000)
+    # Once glibc has freed a block this large, it reuses smaller ones and spares their page faults.
+    bytes(30 << 20)
 
 
 @contextmanager
