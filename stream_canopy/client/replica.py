@@ -13,7 +13,7 @@ from stream_canopy.refine.clusters import Labeller
 from stream_canopy.refine.entry import unpack_labeller
 from stream_canopy.store.connection import Store
 from stream_canopy.store.mirror import Entry, Mirror
-from stream_canopy.store.paging import get_many
+from stream_canopy.store.paging import get_joined
 from stream_canopy.store.plans import Page
 
 # Catching up undoes the waiting pages' marks, and their moves of records that were replaced meanwhile.
@@ -82,10 +82,7 @@ class Replica:
             self._mirror, self._shape = Mirror(self._store), shape
 
     def _labellers(self, page: Page) -> dict[str, Labeller | None]:
-        labellers = {}
-        for group, pointer in page.labellers.items():
-            pieces = get_many(self._store, self._store.keys.pieces, (pointer or "").split(), large=True)
-            # Pieces go only with a newer refinement, which `current` notices.
-            packed = b"".join(filter(None, pieces)) if all(pieces) else b""
-            labellers[group] = unpack_labeller(packed) if packed else None
-        return labellers
+        pointers = [(pointer or "").split() for pointer in page.labellers.values()]
+        # Pieces go only with a newer refinement, which `current` notices.
+        packed = zip(page.labellers, get_joined(self._store, self._store.keys.pieces, pointers), strict=True)
+        return {group: unpack_labeller(own) if own else None for group, own in packed}

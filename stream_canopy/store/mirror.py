@@ -4,7 +4,6 @@ The change log names what changed and holds no content, so a deleted record leav
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -16,7 +15,7 @@ from stream_canopy.engine.modes import open_model
 from stream_canopy.engine.shape import Shape
 from stream_canopy.store.connection import Store
 from stream_canopy.store.keys import STAMP_LENGTH, random_ids
-from stream_canopy.store.paging import get_all, get_many
+from stream_canopy.store.paging import get_all, get_joined, get_many
 
 
 class Tip(NamedTuple):
@@ -171,9 +170,8 @@ class _Reading:
         for record, cluster in zip(records, self.some(keys.records, records), strict=True):
             patch.cluster_of[record] = cluster.decode() if cluster else None
         pointers = [(pointer or b"").decode().split() for pointer in self.some(keys.labellers, groups)]
-        pieces = iter(get_many(self._store, keys.pieces, list(chain(*pointers)), self._tips, large=True))
-        for group, fields in zip(groups, pointers, strict=True):
-            patch.labellers[group] = b"".join([next(pieces) or b"" for _ in fields]) or None
+        labellers = get_joined(self._store, keys.pieces, pointers, self._tips)
+        patch.labellers.update(zip(groups, labellers, strict=True))
         patch.marks = {mark: int(value) for mark, value in self.whole(keys.marks).items()}
 
 

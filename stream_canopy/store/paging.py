@@ -1,6 +1,8 @@
 """Reads and writes of any size, in calls that never hold Redis for long."""
 
+import io
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from stream_canopy.store.connection import Store
@@ -12,16 +14,31 @@ Tips = set[bytes | None] | None
 
 
 def get_many(
-    store: Store, key: str, fields: Sequence[str] | Sequence[int], tips: Tips = None, large: bool = False
+    store: Store, key: str, fields: Sequence[str] | Sequence[int], tips: Tips = None
 ) -> list[bytes | None]:
-    """`large` says that one value can fill a page."""
-    values: list[bytes | None] = []
-    size = 1 if large else _FIRST_PAGE
-    while len(values) < len(fields):
-        page = _read(store, tips, "hmget", key, fields[len(values) : len(values) + size])
-        values += page
-        size = _next_size(size, sum(map(len, filter(None, page))))
-    return values
+    return list(chain.from_iterable(_pages(store, key, fields, tips, _FIRST_PAGE)))
+
+
+def get_joined(
+    store: Store, key: str, runs: Sequence[Sequence[str]], tips: Tips = None
+) -> list[bytes | None]:
+    """Each run's values end to end, which are never held twice. None if it has none, or one is missing."""
+    values = chain.from_iterable(_pages(store, key, list(chain(*runs)), tips, 1))  # one can fill a page
+    joined = []
+    for run in runs:
+        buffer = io.BytesIO()
+        sizes = [buffer.write(value or b"") for value in islice(values, len(run))]
+        joined.append(buffer.getvalue() if sizes and all(sizes) else None)
+    return joined
+
+
+def _pages(
+    store: Store, key: str, fields: Sequence[str] | Sequence[int], tips: Tips, size: int
+) -> Iterator[list[bytes | None]]:
+    done = 0
+    while done < len(fields):
+        yield (page := _read(store, tips, "hmget", key, fields[done : done + size]))
+        done, size = done + size, _next_size(size, sum(map(len, filter(None, page))))
 
 
 def scan(store: Store, key: str, tips: Tips = None) -> Iterator[dict[bytes, bytes]]:
